@@ -1,0 +1,1 @@
+"""Schemas, change batches, points and errors: the words that every other layer shares."""

@@ -1,0 +1,1 @@
+"""The MySQL and MariaDB dialect: DDL, types, character sets and constant values."""
