@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cdckit.sources.mysql.definitions import BINARIES, INTEGER_BYTES, TEXTS, WIDEST_DECIMAL, DataType, Session
 from cdckit.sources.mysql.encodings import ENCODINGS, encoding_of
+from cdckit.sources.mysql.temporals import has_fixed_offset
 
 LARGE_BYTES = {
     f"{size}{kind}": 256**width - 1
@@ -56,13 +57,17 @@ def keeps_values(old: DataType, new: DataType, session: Session) -> bool:
         unrounded = not new.length or (old.name, old.length, old.scale) == (new.name, new.length, new.scale)
         return wide_enough and unrounded and (strict or old.unsigned or not new.unsigned)
     if old.name in BINARIES:
-        return new.name in BINARIES - {"binary"} and (strict or _capacity(old) <= _capacity(new))
+        # MySQL 5.7 cuts a BLOB to a smaller one without a word, even in strict mode.
+        refuses = strict and not (old.name in LARGE_BYTES and new.name in LARGE_BYTES)
+        return new.name in BINARIES - {"binary"} and (refuses or _capacity(old) <= _capacity(new))
     if new.name in TEXTS:
         return _keeps_text(old, new, session)
     if old.name == new.name and old.name in ("enum", "set"):
         return _keeps_members(old, new, strict)
     if old.name == "date":
         return new.name == "datetime"
+    if old.name == "timestamp" and not (session.mariadb or has_fixed_offset(session)):
+        return False  # MySQL copies by way of local time, which moves the hour that a clock change repeats
     return old.name == new.name and old.length <= new.length
 
 
@@ -119,8 +124,16 @@ def _keeps_text(old: DataType, new: DataType, session: Session) -> bool:
     same_bytes = old.charset == new.charset or (old.charset, new.charset) == ("utf8mb3", "utf8mb4")
     if old.name in LARGE_BYTES and same_bytes and _capacity(old) <= _capacity(new):
         return True
-    # Strict mode refuses to cut text, but not the spaces at its end.
-    return _fits(_capacity(old), new) or (strict and old.name == "char")
+    return _fits(_capacity(old), new) or (strict and _refuses_to_cut(old, new))
+
+
+def _refuses_to_cut(old: DataType, new: DataType) -> bool:
+    """Strict mode lets spaces at the end go, except between two VARCHARs that are stored alike."""
+    if old.name == "char":
+        return True  # it has none
+    width = encoding_of(old.charset or "utf8mb4").max_bytes
+    same_prefix = (old.length * width > 255) == (new.length * width > 255)
+    return old.name == "varchar" and old.charset is not None and same_prefix and new == replace(old, length=new.length)
 
 
 def _keeps_characters(old: str | None, new: str | None, strict: bool) -> bool:

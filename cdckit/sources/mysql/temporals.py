@@ -8,6 +8,7 @@ from cdckit.sources.mysql.definitions import DataType, Session
 
 _MYSQL_TRUNCATES = 1 << 32  # TIME_TRUNCATE_FRACTIONAL
 _MARIADB_ROUNDS = 1 << 34  # TIME_ROUND_FRACTIONAL
+_FIRST_WITH_OFFSETS = 80019
 _SECOND = 1_000_000
 _LONGEST_TIME = (839 * 3600 - 1) * _SECOND
 
@@ -33,6 +34,8 @@ def read_moment(text: str, numeric: bool, type: DataType, session: Session) -> s
         raise ValueError(text)
     year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
     fraction, offset = match[7] or "", match[8]
+    if offset and (session.mariadb or session.version < _FIRST_WITH_OFFSETS):
+        raise ValueError(text)
     if not month or not day:
         return None
     if len(match[1]) == 2:
@@ -86,6 +89,13 @@ def time_zone(name: str | None) -> tzinfo:
         raise ValueError(name) from error
 
 
+def has_fixed_offset(session: Session) -> bool:
+    try:
+        return isinstance(time_zone(session.time_zone), timezone)
+    except ValueError:
+        return False
+
+
 def _in_utc(moment: datetime, zone: tzinfo) -> datetime:
     local = moment.replace(tzinfo=zone)
     if local.utcoffset() != local.replace(fold=1).utcoffset() or local.timestamp() < 1:
@@ -110,6 +120,5 @@ def _fraction(digits: str, precision: int, session: Session) -> int:
     rounds = session.sql_mode & _MARIADB_ROUNDS if session.mariadb else not session.sql_mode & _MYSQL_TRUNCATES
     microseconds = int(digits[:6].ljust(6, "0"))
     if rounds:
-        carry = digits[6:7] >= "5" and (precision == 6 or not session.mariadb)  # MySQL rounds twice
-        microseconds += carry + unit // 2
+        microseconds += (digits[6:7] >= "5") + unit // 2  # twice, as the servers do
     return microseconds // unit * unit

@@ -41,10 +41,10 @@ class Literal(NamedTuple):
 
 def constant(literal: Literal, type: DataType, session: Session) -> Constant | None:
     """What a column holds for `DEFAULT literal`, or None where that is not certain."""
-    empty = literal == ("string", "")
-    if literal.kind == "null" or (empty and session.mariadb and session.sql_mode & _EMPTY_STRING_IS_NULL):
+    empty_is_null = session.mariadb and session.sql_mode & _EMPTY_STRING_IS_NULL
+    if literal.kind == "null" or (empty_is_null and literal == ("string", "")):
         return Constant(None)
-    if empty and type.name in (*LARGE_BYTES, "json") and not session.mariadb and not is_strict(session):
+    if not literal.text and type.name in (*LARGE_BYTES, "json") and not session.mariadb and not is_strict(session):
         return None  # MySQL then ignores DEFAULT '' but obeys DEFAULT ('')
     reader = _READERS.get(type.name)
     try:
@@ -128,6 +128,7 @@ def _float(literal: Literal, type: DataType, session: Session) -> str:
     value = float(_as_number(literal, session))
     if value == 0 and literal.kind == "number" and not _is_double(literal):
         value = 0.0  # an exact zero has no sign
+    _require(repr(value) != "-0.0")  # the servers differ on keeping this one's
     if type.length:
         whole, unit = math.floor(value), 10.0**type.scale
         value = whole + round((value - whole) * unit) / unit
@@ -205,7 +206,8 @@ def _ordinal(text: str) -> int:
 
 def _enum(literal: Literal, type: DataType, session: Session) -> str:
     name = _as_text(literal, type.charset).rstrip(" ")
-    place = None if literal.kind == "number" else _member(name, type, session)
+    place = _member(name, type, session)
+    _require(literal.kind != "number" or place is None or place == _ordinal(name) - 1)  # a name to MySQL 9 only
     if place is None:
         place = _ordinal(name) - 1
     _require(0 <= place < len(type.members))
@@ -215,7 +217,8 @@ def _enum(literal: Literal, type: DataType, session: Session) -> str:
 def _set(literal: Literal, type: DataType, session: Session) -> str:
     text = _as_text(literal, type.charset)
     places = [_member(name, type, session) for name in text.split(",")] if text else []
-    if literal.kind == "number" or None in places:
+    _require(literal.kind != "number" or None in places)  # else a name to MySQL 9 only
+    if None in places:
         mask = _ordinal(text)
         _require(mask < 1 << len(type.members))
         places = [place for place in range(len(type.members)) if mask >> place & 1]
