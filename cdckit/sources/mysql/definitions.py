@@ -78,6 +78,7 @@ class ColumnDefinition:
     default: Constant | None = None  # explicit or implicit; None where only the server can compute it
     generated: str | None = None  # the expression
     auto_increment: bool = False
+    virtual: bool = False  # generated when read, not stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,9 @@ class Index:
     name: str
     columns: tuple[str, ...]
     whole: bool = True  # no prefix or expression
+    prefixes: tuple[tuple[str, int], ...] = ()  # the columns of which it holds only the start, and how much
+    computed: bool = False  # it holds an expression, which `columns` leaves out, or one of MariaDB's hashes
+    implied: bool = False  # made for a foreign key, and dropped once another index serves that
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +113,8 @@ class TableDefinition:
     collation: str | None = None
     engine: str = "innodb"
     system_versioned: bool = False
+    indexes: tuple[Index, ...] = ()  # those that are not unique: they matter only for the names that they take
+    period: Index | None = None  # MariaDB's application time: its name, and its start and end columns
 
     @property
     def key(self) -> tuple[str, ...]:

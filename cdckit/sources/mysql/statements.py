@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cdckit.sources.mysql.clauses import Clause
 from cdckit.sources.mysql.definitions import TableName
 
 
@@ -48,12 +49,16 @@ class CreateTable(_OnTable):
     replace: bool = False
     like: TableName | None = None
     from_select: bool = False  # its rows, and perhaps some of its columns, are not in the log
+    clauses: tuple[Clause, ...] = ()
+    mentions: tuple[TableName, ...] = ()  # stored functions that its query may call
 
 
 @dataclass(frozen=True, slots=True)
 class AlterTable(_OnTable):
     new_name: TableName | None = None
     others: tuple[TableName, ...] = ()  # tables that trade rows with a partition
+    clauses: tuple[Clause, ...] = ()
+    ignore: bool = False
 
     @property
     def tables(self) -> tuple[TableName, ...]:
