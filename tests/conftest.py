@@ -5,6 +5,8 @@ import pytest
 from tests.programs import Unavailable
 from tests.servers import Server
 
+pytest.register_assert_rewrite("tests.conformance")
+
 
 def optional_server(flavor):
     try:

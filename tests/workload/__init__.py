@@ -1,0 +1,1 @@
+"""Seeded random schemas, transactions and DDL, run on a real server while noting what SELECT returns."""
