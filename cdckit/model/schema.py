@@ -20,3 +20,38 @@ class Inherited(StrEnum):
     KEPT = "kept"  # the value under the same id in the version before, cast to this type
     DEFAULT = "default"
     UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    id: int  # stable through renames and type changes
+    name: str
+    type: str  # a DuckDB type
+    default: Constant | None = None  # None where only the source can compute it
+    inherited: Inherited = Inherited.KEPT
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """A table's name and shape from `start` up to, but not including, `end`."""
+
+    table_id: int
+    name: str
+    start: int
+    end: int
+    columns: tuple[Column, ...]
+    key: tuple[int, ...] = ()  # column ids; a table with none is a multiset
+    begins_empty: bool = False  # starts a generation: no earlier row lives on
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def key_positions(self) -> list[int]:
+        ids = [column.id for column in self.columns]
+        return [ids.index(column_id) for column_id in self.key]
+
+    @property
+    def key_names(self) -> list[str]:
+        return [self.columns[position].name for position in self.key_positions]

@@ -1,0 +1,100 @@
+"""Points in a source's history, as users write them and as cdckit shows them."""
+
+import datetime as dt
+import re
+from dataclasses import dataclass
+
+from cdckit.model.errors import BadQuery
+from cdckit.model.timeline import STEPS, Source
+
+Point = dt.datetime | dt.date | str
+
+OFFSET_BITS = 36  # a file:offset commit is the file's number above this many bits of offset
+EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MICROSECOND = dt.timedelta(microseconds=1)
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_FILE_OFFSET = re.compile(r"(?:.*[/\\])?(.+)\.(\d+):(\d+)")
+_MYSQL_GTIDS = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})((?::\w+(?:-\d+)?)+)")
+_MARIADB_GTID = re.compile(r"\d+-\d+-\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class Instant:
+    micros: int
+
+
+@dataclass(frozen=True, slots=True)
+class FileOffset:
+    log_name: str
+    commit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Transactions:
+    """The latest of these transactions: one id, or the ends of a GTID set's ranges."""
+
+    ids: tuple[str, ...]
+
+
+def parse_point(point: Point) -> Instant | FileOffset | Transactions:
+    if isinstance(point, dt.date):
+        return Instant(to_micros(point))
+    text = str(point).strip()
+    if match := _FILE_OFFSET.fullmatch(text):
+        return FileOffset(match[1], file_commit(int(match[2]), min(int(match[3]), 2**OFFSET_BITS - 1)))
+    if ids := _gtids(text.lower()):
+        return Transactions(ids)
+    try:
+        return Instant(to_micros(dt.datetime.fromisoformat(re.sub(r"\s*(UTC|Z)$", "Z", text.upper()))))
+    except ValueError:
+        raise BadQuery(
+            f"{point!r} is not a point. Give an ISO time such as '2027-01-02 14:00+01:00' (UTC if it has no zone), "
+            "a GTID, or a position such as 'binlog.000042:1567'."
+        ) from None
+
+
+def _gtids(text: str) -> tuple[str, ...]:
+    ids = []
+    for part in re.split(r"\s*,\s*", text):
+        if _MARIADB_GTID.fullmatch(part) and not _ISO_DATE.fullmatch(part):
+            ids.append(part)
+        elif match := _MYSQL_GTIDS.fullmatch(part):
+            origin = match[1]
+            for item in match[2][1:].split(":"):
+                if item[0].isdigit():
+                    ids.append(f"{origin}:{item.rpartition('-')[2]}")
+                else:
+                    origin = f"{match[1]}:{item}"
+        else:
+            return ()
+    return tuple(ids)
+
+
+def split_id(txn: str) -> tuple[str, int]:
+    """A transaction id's prefix, and the number that it ends in."""
+    prefix = txn.rstrip("0123456789")
+    return prefix, int(txn[len(prefix) :] or 0)
+
+
+def to_micros(moment: dt.date) -> int:
+    if not isinstance(moment, dt.datetime):
+        moment = dt.datetime.combine(moment, dt.time())
+    return (moment.replace(tzinfo=moment.tzinfo or dt.UTC) - EPOCH) // _MICROSECOND
+
+
+def to_datetime(micros: int | None) -> dt.datetime | None:
+    return None if micros is None else EPOCH + micros * _MICROSECOND
+
+
+def show_time(micros: int | None) -> str:
+    return str(to_datetime(micros)).replace("+00:00", " UTC")
+
+
+def file_commit(number: int, offset: int) -> int:
+    return (number << OFFSET_BITS) + offset
+
+
+def show_position(source: Source, seq: int) -> str:
+    number, offset = divmod(seq // STEPS, 2**OFFSET_BITS)
+    return f"{source.log_name}.{number:06d}:{offset}"

@@ -1,0 +1,85 @@
+"""What a source has told us, apart from its rows: tables over time, the stretches captured, and the doubts.
+
+A place in a source's history is a *seq*, `commit * STEPS + step`. Both parts come from the source's own positions,
+so the same change has the same seq whenever and however it arrives.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cdckit.model.schema import Version
+
+STEPS = 10**18
+NEVER = 2**63 * STEPS
+
+
+def seq_of(commit: int, step: int = 0) -> int:
+    return int(commit) * STEPS + int(step)
+
+
+def end_of(commit: int) -> int:
+    """The seq that follows every change of a transaction and precedes the next one."""
+    return seq_of(commit, STEPS - 1)
+
+
+class Notation(StrEnum):
+    """How a source's own tools write a position."""
+
+    FILE_OFFSET = "file:offset"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """An unbroken stretch of captured log. Times are Unix microseconds."""
+
+    start: int
+    end: int  # inclusive
+    start_ts: int | None
+    end_ts: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Why a table's state is not known from `start` up to, but not including, `end`."""
+
+    table_id: int
+    start: int
+    end: int
+    cause: str
+    remedy: str
+    unseen_until: int = 0  # rows last written before this may have changed unseen
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaChange:
+    table_id: int
+    table: str
+    seq: int
+    ts: int | None
+    txn: str | None
+    kind: str  # "create", "alter", "rename", "truncate" or "drop"
+    statement: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    id: int
+    kind: str
+    name: str | None  # the user's; it prefixes the tables
+    identity: str  # the server's own
+    notation: Notation
+    log_name: str = ""
+    clock: str = "microseconds"  # how fine its commit times are
+    spans: tuple[Span, ...] = ()
+    versions: tuple[Version, ...] = ()  # each table's in order
+    doubts: tuple[Doubt, ...] = ()
+    schema_changes: tuple[SchemaChange, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.name or self.identity
+
+    @property
+    def reached(self) -> int | None:
+        """The last time that the source is known to have reached."""
+        return max((span.end_ts for span in self.spans if span.end_ts is not None), default=None)

@@ -1,0 +1,1 @@
+"""Parquet segments, the catalog that lists them, and commits. Knows no source."""

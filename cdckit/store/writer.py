@@ -1,0 +1,113 @@
+"""The one writer: it adds segment files, then makes them visible in a single catalog transaction."""
+
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model.changes import COMMIT, STEP
+from cdckit.model.errors import BadInput, StoreError
+from cdckit.model.timeline import Source
+from cdckit.store import cache, locks
+from cdckit.store.catalog import EVENTS, READER_LOCK, WRITER_LOCK, Catalog
+from cdckit.store.segments import Segment, describe, read_parquet, write_parquet
+
+
+class Writer:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._folder = catalog.folder
+        with catalog.reporting_failures():
+            (self._folder / EVENTS).mkdir(exist_ok=True)
+            lock = locks.acquire(self._folder / WRITER_LOCK, exclusive=True)
+        if lock is None:
+            raise StoreError(f"Another capture is writing to {self._folder}. Wait for it to end, or stop it.")
+        self._lock = lock
+        self._written: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            self._sweep()
+        finally:
+            self._lock.release()
+
+    def write(self, source: int, table: str, batch: pa.Table, note: str = "") -> Segment:
+        """Write a segment that no reader sees until it is committed. Threads may call this together."""
+        path = f"{EVENTS}/{uuid.uuid4().hex}.parquet"
+        self._written.append(path)
+        with self.catalog.reporting_failures():
+            size = write_parquet(batch, self._folder / path)
+        return describe(batch, path, source, table, size, note)
+
+    def read(self, segment: Segment) -> pa.Table:
+        return read_parquet(self._folder / segment.path)
+
+    def segments(self, source: int) -> list[Segment]:
+        """The committed segments of a source."""
+        by_table = self.catalog.contents().segments
+        return [segment for (owner, _), segments in by_table.items() if owner == source for segment in segments]
+
+    def commit(self, source: Source, state: bytes, segments: Iterable[Segment]) -> None:
+        """Make these the source's segments, together with its description and its reader's state."""
+        self._refuse_shared_names(source)
+        before = {segment.path: segment for segment in self.segments(source.id)}
+        after = {segment.path: segment for segment in self._without_overlaps(segments)}
+        if os.name == "posix":
+            with self.catalog.reporting_failures():
+                folder = os.open(self._folder / EVENTS, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+        added = [segment for path, segment in after.items() if path not in before]
+        self.catalog.commit(source, state, added, [segment for path, segment in before.items() if path not in after])
+        self._written = [path for path in self._written if path not in after]
+
+    def _refuse_shared_names(self, source: Source) -> None:
+        names = {version.name for version in source.versions}
+        for other in self.catalog.contents().sources.values():
+            if other.id != source.id and (shared := names.intersection(version.name for version in other.versions)):
+                raise BadInput(
+                    f"This input ({source.identity}) is not from the source that the store already has "
+                    f"({other.label}), and both have a table {min(shared)}. Capture it with a name "
+                    "(name=..., --name), which prefixes its tables, or into another store."
+                )
+
+    def _without_overlaps(self, segments: Iterable[Segment]) -> Iterator[Segment]:
+        """Queries rely on a table's files being in order, so input that arrives late is merged in."""
+        groups: dict[str, list[list[Segment]]] = defaultdict(list)
+        for segment in sorted(segments, key=lambda segment: segment.first):
+            runs = groups[segment.table]
+            if runs and segment.first <= max(other.last for other in runs[-1]):
+                runs[-1].append(segment)
+            else:
+                runs.append([segment])
+        for runs in groups.values():
+            yield from (run[0] if len(run) == 1 else self._merge(run) for run in runs)
+
+    def _merge(self, run: list[Segment]) -> Segment:
+        merged = pa.concat_tables([self.read(segment) for segment in run], promote_options="permissive")
+        merged = merged.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])
+        commits, steps = (np.from_dlpack(merged[name].combine_chunks()) for name in (COMMIT, STEP))
+        first_delivery = np.append(True, (np.diff(commits) != 0) | (np.diff(steps) != 0))
+        return self.write(run[0].source, run[0].table, merged.filter(first_delivery), run[0].note)
+
+    def _sweep(self) -> None:
+        """Remove files that the catalog does not list. Once-listed ones wait until nobody is reading."""
+        with self.catalog.reporting_failures():
+            listed = {segment.path for segments in self.catalog.contents().segments.values() for segment in segments}
+            unlisted = {f"{EVENTS}/{path.name}" for path in (self._folder / EVENTS).iterdir()} - listed
+            no_readers = locks.acquire(self._folder / READER_LOCK, exclusive=True)
+            for path in unlisted if no_readers else unlisted.intersection(self._written):
+                (self._folder / path).unlink()
+            if no_readers:
+                cache.remove_stale(self._folder, listed)
+                no_readers.release()
