@@ -1,0 +1,1 @@
+"""MySQL and MariaDB binary logs: bytes to events, events to transactions, rows to Arrow."""

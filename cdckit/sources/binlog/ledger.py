@@ -1,0 +1,194 @@
+"""One source's state while it is being captured: takes in facts, and answers what they add up to."""
+
+import copy
+from bisect import bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from cdckit.model.changes import fields_for
+from cdckit.model.points import file_commit, show_position
+from cdckit.model.selection import Selection
+from cdckit.model.timeline import Source, end_of, seq_of
+from cdckit.sources.binlog.decode import Layout
+from cdckit.sources.binlog.events import Damage
+from cdckit.sources.binlog.logs import Log
+from cdckit.sources.binlog.queries import Query
+from cdckit.sources.binlog.state import EVERYTHING, LogFile, Reading, SegmentNote, State
+from cdckit.sources.binlog.table_map import parse_table_map
+from cdckit.sources.mysql import statements as st
+from cdckit.sources.mysql.definitions import DataType, TableName
+from cdckit.sources.mysql.facts import Blind, LoggedStatement, LoggedWrites, Sighting, statement_to_keep
+from cdckit.sources.mysql.grammar import parse
+from cdckit.sources.mysql.history import History
+from cdckit.store.segments import Segment
+
+_MICROS = 1_000_000
+
+
+class Ledger:
+    def __init__(self, source: Source, state: State, segments: Iterable[Segment], selection: Selection) -> None:
+        self.source, self.state = source, state
+        self.takes_everything = selection == EVERYTHING
+        self.shapes = [parse_table_map(*saved) for saved in state.shapes]
+        self._selection = selection
+        self._shape_numbers = {saved: number for number, saved in enumerate(state.shapes)}
+        self._layout_numbers = {layout: number for number, layout in enumerate(state.layouts)}
+        self._selected: dict[int, bool] = {}
+        self._writes: dict[st.Write, LoggedWrites] = {}  # since the last DDL
+        self._boundaries: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for logged in state.facts.statements:
+            self._add_boundaries(logged)
+        self._sightings: dict[tuple[int, int], Sighting] = {}
+        self._history: History | None = None
+        self.recount(segments)
+
+    def full_name(self, table: TableName) -> str:
+        return f"{self.source.name}.{table}" if self.source.name else str(table)
+
+    def open(self, log: Log) -> tuple[LogFile, LogFile, Reading]:
+        """The file's record, a copy of it as it was, and how far this capture's tables have been read in it."""
+        length = len(log.file.head)
+        fresh = LogFile("", 0, log.format.time * _MICROS, log.format.at_startup, reached=log.format.time * _MICROS)
+        fresh.start = log.shift and log.shift + log.first_event
+        file = self.state.files.setdefault(log.number, fresh)
+        before = copy.deepcopy(file)
+        if length > file.fingerprint_length and not log.shift:
+            file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
+        usable = [reading for reading in file.readings if reading.selection in (self._selection, EVERYTHING)]
+        furthest = max(usable, key=lambda reading: reading.end, default=Reading(self._selection))
+        reading = replace(furthest, selection=self._selection)
+        file.readings = [other for other in file.readings if other.selection != self._selection] + [reading]
+        self._writes, self._history = {}, self._history if log.number - 1 in self.state.files else None
+        return file, before, reading
+
+    def shape_number(self, table_map: bytes, log: Log, offset: int) -> int:
+        key = table_map, log.format.mariadb
+        if key not in self._shape_numbers:
+            try:
+                self.shapes.append(parse_table_map(*key))
+            except (ValueError, LookupError) as error:
+                raise Damage(f"a table map cannot be read ({error})", offset) from error
+            self._shape_numbers[key] = len(self.state.shapes)
+            self.state.shapes.append(key)
+        return self._shape_numbers[key]
+
+    def table_of(self, shape: int) -> str:
+        return str(self.shapes[shape].table)
+
+    def selects(self, shape: int) -> bool:
+        if shape not in self._selected:
+            self._selected[shape] = self._selection.takes(self.table_of(shape))
+        return self._selected[shape]
+
+    def record(self, query: Query | None, txn: np.void, step: int, prefixes: Sequence[str]) -> None:
+        """Take in a statement or, with None, an incident."""
+        seq, facts = seq_of(txn["commit"], step), self.state.facts
+        if query is None:
+            facts.incidents.append(seq)
+        elif isinstance(statement := parse(query.text, query.session), st.Write):
+            if statement not in self._writes:
+                self._writes[statement] = LoggedWrites(seq, seq, statement.tables, statement.mentions)
+                facts.writes.append(self._writes[statement])
+            self._writes[statement].last = seq
+        elif statement:
+            txn_id = f"{prefixes[txn['origin']]}{txn['number']}" if txn["origin"] else show_position(self.source, seq)
+            sql = statement_to_keep(query.text)
+            logged = LoggedStatement(seq, int(txn["ts"]), txn_id, sql, query.session, query.took_effect, query.failed)
+            facts.statements.append(logged)
+            self._add_boundaries(logged)
+            self._writes, self._history = {}, None
+
+    def _add_boundaries(self, logged: LoggedStatement) -> None:
+        if statement := logged.statement:
+            databases = [(statement.name,)] if isinstance(statement, st.CreateDatabase | st.DropDatabase) else []
+            for name in (*statement.tables, *databases):
+                insort(self._boundaries[tuple(part.lower() for part in name)], logged.seq)
+
+    def boundaries(self, shape: int) -> list[int]:
+        """Where DDL may have changed the table, whatever is learnt later. No file of its rows spans one."""
+        database, table = (part.lower() for part in self.shapes[shape].table)
+        return sorted([*self._boundaries.get((database, table), ()), *self._boundaries.get((database,), ())])
+
+    def sight(self, shape: int, seq: int) -> None:
+        """Note rows that are about to be decoded. The history is worked out again only if they may change it."""
+        boundaries = [0, *self.boundaries(shape)]
+        key = shape, boundaries[bisect_right(boundaries, seq) - 1]
+        if key not in self._sightings or seq < self._sightings[key].seq:
+            self._sightings[key], self._history = Sighting(seq, self.shapes[shape].table, self.shapes[shape]), None
+
+    def recount(self, segments: Iterable[Segment]) -> None:
+        """Take the sightings from the stored rows, which tell more."""
+        self._sightings, self._history = {}, None
+        for segment in segments:
+            if segment.note:
+                note = read_note(segment)
+                shape, stored = self.shapes[note.shape], fields_for(self.state.layouts[note.layout].names)
+                garbled = tuple(position for position, fields in enumerate(stored) if fields.verbatim in segment.fields)
+                sighting = Sighting(segment.first, shape.table, shape, note.not_in_before, garbled)
+                self._sightings[note.shape, segment.first] = sighting
+
+    @property
+    def history(self) -> History:
+        if self._history is None:
+            sightings = list(self._sightings.values())
+            self._history = History(self.state.facts, sightings, list(self._blind()), self.full_name)
+        return self._history
+
+    def layout_number(self, shape: int, seq: int) -> int:
+        mapped = self.shapes[shape]
+        definition = self.history.definition_at(mapped.table, seq)
+        columns = (mapped.fit(definition) or mapped.definition()).columns
+        layout = Layout(tuple(column.name for column in columns), tuple(_as_stored(column.type) for column in columns))
+        if layout not in self._layout_numbers:
+            self._layout_numbers[layout] = len(self.state.layouts)
+            self.state.layouts.append(layout)
+        return self._layout_numbers[layout]
+
+    def _blind(self) -> Iterator[Blind]:
+        for earlier, later in pairwise(self.state.spans()):
+            first, last = (show_position(self.source, seq) for seq in (earlier.end, later.start))
+            cause = f"the log is missing between {first} and {last}"
+            yield Blind(earlier.end + 1, later.start, cause, "Capture the missing files, or whole copies of cut ones.")
+        for seq in self.state.facts.incidents:
+            yield Blind(seq, seq, "the server logged an incident: it lost changes that it should have logged", "")
+        for number, file in self.state.files.items():
+            ends = sorted({0, *(reading.end for reading in file.readings)})
+            for start, end in pairwise(ends):
+                readings = [reading.selection for reading in file.readings if reading.end >= end]
+                if EVERYTHING not in readings:
+                    yield Blind(
+                        seq_of(file_commit(number, start + 1)),
+                        end_of(file_commit(number, end)),
+                        "include or exclude left it out of a capture",
+                        "Capture those files again with this table included.",
+                        lambda name, readings=readings: not any(taken.takes(str(name)) for taken in readings),  # type: ignore[misc]
+                    )
+
+    def describe(self) -> Source:
+        """The source as queries see it. Tables that no capture selected are left out."""
+        history, cut = self.history, len(self.source.name) + 1 if self.source.name else 0
+        selections = {reading.selection for file in self.state.files.values() for reading in file.readings}
+        shown = {v.table_id for v in history.versions if any(taken.takes(v.name[cut:]) for taken in selections)}
+        return replace(
+            self.source,
+            clock="microseconds" if self.state.exact_clock else "seconds",
+            spans=self.state.spans(),
+            versions=tuple(version for version in history.versions if version.table_id in shown),
+            doubts=tuple(doubt for doubt in history.doubts if doubt.table_id in shown),
+            schema_changes=tuple(change for change in history.schema_changes if change.table_id in shown),
+        )
+
+
+def read_note(segment: Segment) -> SegmentNote:
+    return msgspec.json.decode(segment.note, type=SegmentNote)
+
+
+def _as_stored(type: DataType) -> DataType:
+    """Without what has no bearing on stored values, so that learning it rewrites nothing."""
+    members = tuple(member.encode(errors="replace").decode() for member in type.members)
+    return replace(type, collation=None, zerofill=False, members=members)

@@ -1,0 +1,246 @@
+"""Read one server's logs in order, and pass on the rows and statements of the transactions that committed."""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cdckit.model.errors import BadInput
+from cdckit.model.jit import Ints
+from cdckit.model.points import file_commit
+from cdckit.sources.binlog import events as ev
+from cdckit.sources.binlog import scan
+from cdckit.sources.binlog.compressed import expand
+from cdckit.sources.binlog.events import Block, Damage, Framer, Records
+from cdckit.sources.binlog.fields import Cursor
+from cdckit.sources.binlog.ledger import Ledger
+from cdckit.sources.binlog.logs import ENCRYPTED, Log
+from cdckit.sources.binlog.parcels import ENTRY, TEXT, Parcel, Spool
+from cdckit.sources.binlog.queries import Query, parse_query
+from cdckit.sources.binlog.scan import Scanned, Scanner
+from cdckit.sources.binlog.sink import Sink
+from cdckit.sources.binlog.state import LogFile, Reading
+from cdckit.sources.binlog.xa import Waiting
+
+_SKIPPED = -2
+_MICROS = 1_000_000
+_XA_OUTCOME = re.compile(r"XA (COMMIT|ROLLBACK) (X'\w*',X'\w*',-?\d+)")
+
+
+@dataclass
+class _Open:
+    """A transaction whose end has not been read."""
+
+    rows: Spool = field(default_factory=Spool)
+    savepoints: dict[str, int] = field(default_factory=dict)
+    queries: list[tuple[int, Query | None]] = field(default_factory=list)  # None for an incident
+    xid: str = ""
+
+
+class Reader:
+    def __init__(self, ledger: Ledger, scanner: Scanner, sink: Sink, advance: Callable[[int], object]) -> None:
+        self._ledger, self._sink, self._advance = ledger, sink, advance
+        self._scanner = scanner
+        self.waiting = Waiting(ledger.state, sink, self._scanner)
+        self._open = _Open()
+        self._shapes_by_id: dict[int, int] = {}
+        self._unfinished: list[LogFile] = []  # relay logs that end inside the open transaction
+        self._just_closed = -2
+        self._ended = False  # by a rotation or a shutdown
+        self._log: Log
+        self._file: LogFile
+        self._reading: Reading
+        self._before: LogFile  # as earlier captures left it
+
+    @property
+    def between_transactions(self) -> bool:
+        return not self._unfinished
+
+    def read(self, log: Log) -> int:
+        """Read what is new in a file. Return how many bytes at its end belong to an unfinished transaction."""
+        continuing = bool(self._unfinished) and log.number == self._log.number + 1
+        self._file, self._before, self._reading = self._ledger.open(log)
+        resume = 0 if log.format.relay else self._reading.end
+        if not continuing:
+            if self._file.closed and self._reading.end == self._file.size:
+                self._advance(log.file.size)
+                return 0
+            if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
+                self._sink.flush()  # a file of rows never spans what was not read with it
+            self._scanner.restart(self._reading.clock if resume else 0)
+            self._open, self._unfinished = _Open(), []
+        self._log, self._ended = log, False
+        self._file.start = 0 if continuing else self._file.start
+        offset = max(resume - log.shift, log.first_event)
+        with log.file.open(offset) as (stream, file):
+            framer = Framer(
+                stream, offset + log.shift, checksums=log.format.checksums, own_positions=not log.format.relay
+            )
+            reported = 0
+            for block in framer:
+                for expanded in expand(block):
+                    self._take(expanded)
+                self._advance(file.tell() - reported)
+                reported = file.tell()
+        self._advance(log.file.size - reported)
+        self._ledger.state.exact_clock |= self._scanner.exact_clock
+        return self._finish_file(framer)
+
+    def _finish_file(self, framer: Framer) -> int:
+        in_transaction = self._scanner.in_transaction
+        if in_transaction and self._ended and self._log.format.relay:
+            self._unfinished.append(self._file)
+            return 0
+        self._unfinished = []
+        whole = not in_transaction and not framer.torn
+        if not in_transaction:
+            self._reading.end = max(self._reading.end, framer.offset)
+        if self._ended and not in_transaction:
+            self._file.closed, self._just_closed = True, self._log.number
+            self._file.size = self._reading.end
+        self._file.recovered = whole and not self._log.format.in_use and framer.offset >= self._file.end_for()
+        return 0 if whole else framer.offset + framer.torn - max(self._reading.end, self._log.first_event)
+
+    def _take(self, block: Block) -> None:
+        scanned = self._scanner.scan(block)
+        txns, notes = scanned.txns, self._notes_that_matter(scanned)
+        txns["commit"] += file_commit(self._log.number, 0)
+        entries, owners = self._entries(block, scanned)
+        # Plain committed transactions go on in bulk. The first may have begun in an earlier block.
+        unusual = np.flatnonzero(txns["outcome"] != scan.COMMITTED).tolist()
+        singled = sorted({0, len(txns), *notes, *unusual})
+        done = 0
+        for index, start, stop in zip(
+            singled, *np.searchsorted(owners, [singled, np.add(singled, 1)]).tolist(), strict=True
+        ):
+            if start > done:
+                self._deliver(Parcel(block.data, entries[done:start]), txns, owners[done:start])
+            if stop > start:
+                self._open.rows.add(Parcel(block.data, entries[start:stop]))
+            for step, event, kind in notes.get(index, ()):
+                try:
+                    self._note(block, step, event, kind)
+                except (IndexError, struct.error) as error:
+                    raise Damage(str(error), block.events[event]["start"]) from error
+            if index < len(txns):
+                self._close(txns[index : index + 1])
+            done = stop
+        if len(txns):
+            self._record(txns)
+
+    def _notes_that_matter(self, scanned: Scanned) -> dict[int, list[tuple[int, int, int]]]:
+        """By transaction. A savepoint matters only if its transaction rolls back, or may yet."""
+        notes = scanned.notes
+        rolling_back = np.append(notes["txn"][notes["kind"] == scan.ROLLBACK_TO], len(scanned.txns))
+        by_txn: dict[int, list[tuple[int, int, int]]] = {}
+        for txn, *note in notes[(notes["kind"] != scan.SAVEPOINT) | np.isin(notes["txn"], rolling_back)].tolist():
+            by_txn.setdefault(txn, []).append(tuple(note))
+        return by_txn
+
+    def _entries(self, block: Block, scanned: Scanned) -> tuple[Records, Ints]:
+        """The rows events of the selected tables, and the transaction of each."""
+        rows, shapes = scanned.rows, []
+        for index, (table_id, event) in enumerate(scanned.maps.tolist()):
+            if event >= 0:
+                shape = self._ledger.shape_number(block.body(event)[8:], self._log, block.events[event]["start"])
+                self._shapes_by_id[table_id] = shape if self._ledger.selects(shape) else _SKIPPED
+            elif table_id not in self._shapes_by_id and not (self._log.format.relay or self._log.shift):
+                raise Damage("a rows event has no table map", rows["start"][rows["map"] == index][0])
+            shapes.append(self._shapes_by_id.get(table_id, _SKIPPED))
+        entries = np.empty(len(rows), ENTRY)
+        entries["shape"] = np.array([*shapes, TEXT])[rows["map"]]
+        for name in ("step", "type", "flags", "body", "stop", "start"):
+            entries[name] = rows[name]
+        if self._ledger.takes_everything and _SKIPPED not in shapes:
+            return entries, rows["txn"]
+        # A statement's text shows values, so it goes where the rows after it go.
+        followed = np.append(entries["shape"][1:] >= 0, False)
+        wanted = np.flatnonzero((entries["shape"] >= 0) | ((entries["shape"] == TEXT) & followed))
+        return entries.take(wanted), rows["txn"].take(wanted)
+
+    def _deliver(self, parcel: Parcel, txns: Records, owners: Ints | int) -> None:
+        self._sink.add(self._not_yet_stored(parcel.stamped(txns, owners)))
+
+    def _not_yet_stored(self, parcel: Parcel) -> Parcel:
+        entries, base = parcel.entries, file_commit(self._log.number, 0)
+        if not len(entries) or entries["commit"][0] > base + self._before.end_for():
+            return parcel
+        shapes, which = np.unique(entries["shape"], return_inverse=True)
+        ends = [self._before.end_for(None if shape == TEXT else self._ledger.table_of(shape)) for shape in shapes]
+        stored = (entries["commit"] > base + self._before.start) & (entries["commit"] <= base + np.take(ends, which))
+        return Parcel(parcel.data, entries[~stored])
+
+    def _is_new(self, txns: Records) -> Records:
+        offsets = txns["commit"] - file_commit(self._log.number, 0)
+        return (offsets <= self._before.start) | (offsets > self._before.end_for())
+
+    def _note(self, block: Block, step: int, index: int, kind: int) -> None:
+        event, body, txn = block.events[index], block.body(index), self._open
+        if kind == scan.XA_PREPARE:
+            format_id, *lengths = struct.unpack_from("<iII", body, 1)
+            cursor = Cursor(body, 13)
+            txn.xid = "".join(f"X'{cursor.take(length).hex()}'," for length in lengths) + str(format_id)
+        elif kind != scan.OTHER:
+            query = parse_query(body, event["type"], self._log.format)
+            name = query.text.split(maxsplit=1 if kind == scan.SAVEPOINT else 2)[-1:] if query and kind else []
+            savepoint = "".join(name).strip('`"').lower()
+            if kind == scan.SAVEPOINT:
+                txn.savepoints[savepoint] = step
+            elif kind == scan.ROLLBACK_TO:
+                # One that was set before the transaction's first write is not logged.
+                txn.rows.undone.append((txn.savepoints.get(savepoint, 0), step))
+            elif query:
+                txn.queries.append((step, query))
+        elif event["type"] == ev.INCIDENT:
+            txn.queries.append((step, None))
+        elif event["type"] == ev.START_ENCRYPTION:
+            raise BadInput(ENCRYPTED, self._log.file.path, int(event["start"]))
+        elif event["type"] == ev.GTID_LIST and not self._log.format.relay:
+            gtids = struct.iter_unpack("<IIQ", Cursor(body, 4).take(16 * (Cursor(body).integer(4) & 0x0FFFFFFF)))
+            self._file.earlier_gtids = ["-".join(map(str, gtid)) for gtid in gtids]
+        elif event["type"] in (ev.ROTATE, ev.STOP):
+            # A relay log also holds its source's rotations, which name the source's files.
+            following = body[8:].rpartition(b".")[2]
+            is_own = following.isdigit() and int(following) == self._log.number + 1 and self._log.name.encode() in body
+            if is_own or not self._log.format.relay or event["type"] == ev.STOP:
+                self._ended = True
+                if not self._log.format.relay:
+                    self._file.reached = max(self._file.reached, int(event["time"]) * _MICROS)
+
+    def _close(self, txns: Records) -> None:
+        txn, self._open = self._open, _Open()
+        outcome, commit = int(txns["outcome"][0]), int(txns["commit"][0])
+        if outcome == scan.HEADLESS:
+            if self._reading.end > self._before.end_for() or not (self._log.format.relay or self._log.shift):
+                raise Damage("a transaction ends that never began", commit - file_commit(self._log.number, 0))
+            if not self._before.readings or self._before.start:
+                self._file.start = commit - file_commit(self._log.number, 0)
+        if outcome in (scan.HEADLESS, scan.ABANDONED):
+            return
+        if outcome == scan.COMMITTED:
+            for parcel in txn.rows.drain():
+                self._deliver(parcel, txns, 0)
+        elif outcome == scan.PREPARED:
+            waiting = Spool()
+            for parcel in txn.rows.drain():
+                waiting.add(self._not_yet_stored(parcel.stamped(txns, 0)).compacted())
+            self.waiting.prepare(txn.xid, commit, waiting)
+        for step, query in txn.queries:
+            if query and (match := _XA_OUTCOME.fullmatch(query.text)):
+                self.waiting.settle(match[2], txns, committed=match[1] == "COMMIT")
+            elif self._is_new(txns)[0]:
+                self._ledger.record(query, txns[0], step, self._scanner.prefixes)
+
+    def _record(self, txns: Records) -> None:
+        last = txns[-1]
+        if (end := int(last["commit"]) - file_commit(self._log.number, 0)) > self._reading.end:
+            self._reading.end, self._reading.clock = end, int(last["ts"])
+            self._file.reached = max(self._file.reached, int(last["ts"]))
+            self._file.last_gtid = f"{self._scanner.prefixes[last['origin']]}{last['number']}"
+        for file in self._unfinished:
+            file.closed = True
+        self._unfinished = []
+        finished = np.isin(txns["outcome"], (scan.COMMITTED, scan.PREPARED, scan.ROLLED_BACK)) & self._is_new(txns)
+        self._sink.add_transactions(txns if finished.all() else txns[finished])

@@ -1,0 +1,113 @@
+"""What the store remembers of a server's binlogs. Everything else about the source is derived from this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from cdckit.model.points import file_commit
+from cdckit.model.selection import Selection
+from cdckit.model.timeline import Span, end_of, seq_of
+from cdckit.sources.binlog.decode import Layout
+from cdckit.sources.mysql.facts import Facts
+
+EVERYTHING = Selection()
+
+
+@dataclass
+class Reading:
+    """How far a file has been read for one selection of tables."""
+
+    selection: Selection
+    end: int = 0  # the offset after its last whole transaction
+    clock: int = 0  # that transaction's time
+
+
+@dataclass
+class LogFile:
+    fingerprint: str
+    fingerprint_length: int
+    opened: int
+    at_startup: bool
+    start: int = 0  # above 0 if the copy begins mid-file or mid-transaction
+    reached: int = 0
+    closed: bool = False  # it ended in a rotation or a shutdown
+    size: int = -1  # once it is closed
+    recovered: bool = False  # it just ends, but the server has let go of it
+    last_gtid: str | None = None
+    earlier_gtids: list[str] = field(default_factory=list)  # MariaDB's, from the file's head
+    readings: list[Reading] = field(default_factory=list)
+
+    def end_for(self, table: str | None = None) -> int:
+        """How far a table's rows, or with None the transactions and statements, are stored."""
+        return max((r.end for r in self.readings if table is None or r.selection.takes(table)), default=0)
+
+    def leads_into(self, following: "LogFile") -> bool:
+        if following.start:
+            return False
+        crashed = following.at_startup and (self.recovered or self.last_gtid in following.earlier_gtids)
+        return self.closed or crashed
+
+
+@dataclass
+class Prepared:
+    """An XA transaction's rows, which wait for the outcome."""
+
+    xid: str
+    commit: int
+    parcels: list[tuple[bytes, bytes]]
+
+
+@dataclass
+class Outcome:
+    """An XA COMMIT or ROLLBACK whose rows were in an earlier file."""
+
+    xid: str
+    committed: bool
+    commit: int
+    ts: int
+    prefix: str
+    number: int
+
+
+@dataclass
+class SegmentNote:
+    shape: int
+    layout: int
+    not_in_before: tuple[int, ...]
+
+
+@dataclass
+class State:
+    files: dict[int, LogFile] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
+    shapes: list[tuple[bytes, bool]] = field(default_factory=list)  # table maps, and whether MariaDB wrote them
+    layouts: list[Layout] = field(default_factory=list)
+    prepared: list[Prepared] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    exact_clock: bool = False
+
+    def runs(self) -> Iterator[list[int]]:
+        """The numbers of the files, in unbroken runs."""
+        numbers = sorted(self.files)
+        run = numbers[:1]
+        for earlier, later in pairwise(numbers):
+            if later != earlier + 1 or not self.files[earlier].leads_into(self.files[later]):
+                yield run
+                run = []
+            run.append(later)
+        if run:
+            yield run
+
+    def spans(self) -> tuple[Span, ...]:
+        spans = []
+        for run in self.runs():
+            first, last = self.files[run[0]], self.files[run[-1]]
+            start = end_of(file_commit(run[0], first.start)) if first.start else seq_of(file_commit(run[0], 0))
+            # Until a rotation's next file has a transaction, its start is where this one ended.
+            end = file_commit(run[-1] + 1, 4) if last.closed else file_commit(run[-1], last.end_for())
+            spans.append(Span(start, end_of(end), first.opened, max(self.files[number].reached for number in run)))
+        return tuple(spans)
+
+    def unbroken(self, first: int, last: int) -> bool:
+        """Whether the log runs on with no gap from one file to another."""
+        return first == last or any(run[0] <= first and last <= run[-1] for run in self.runs())

@@ -1,0 +1,103 @@
+"""What a MySQL log says about its tables, in any order of arrival. A table's history is worked out from these."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Protocol
+
+from cdckit.sources.mysql.definitions import Session, TableDefinition, TableName
+from cdckit.sources.mysql.grammar import parse
+from cdckit.sources.mysql.statements import Statement
+
+# FEDERATED, CONNECT and Spider tables are defined with the password of another server.
+_PASSWORDS = re.compile(r"""(?i)(://[^:/@\s'"]*:)[^\s'"]*(?=@)|(\b(?:password|pwd)(?:=| "))[^,;'"]+""")
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedStatement:
+    seq: int
+    ts: int | None
+    txn: str | None
+    sql: bytes  # UTF-8, with surrogates for the bytes that meant nothing in the client's character set
+    session: Session
+    took_effect: bool = False  # known not to be an IF NOT EXISTS that did nothing
+    failed: bool = False
+
+    @property
+    def statement(self) -> Statement | None:
+        return _parsed(self.sql, self.session)
+
+    @property
+    def text(self) -> str:
+        return self.sql.decode(errors="replace")
+
+
+def statement_to_keep(text: str) -> bytes:
+    if re.search(r"(?i)ENGINE\W*(FEDERATED|CONNECT|SPIDER)|CONNECTION\W*=", text):
+        text = _PASSWORDS.sub(lambda match: f"{match[1] or match[2]}***", text)
+    return text.encode(errors="surrogatepass")
+
+
+@lru_cache(maxsize=1 << 16)
+def _parsed(sql: bytes, session: Session) -> Statement | None:
+    return parse(sql.decode(errors="surrogatepass"), session)
+
+
+@dataclass(slots=True)
+class LoggedWrites:
+    """A run of statement-format writes to the same tables, with no DDL between them."""
+
+    first: int
+    last: int
+    tables: tuple[TableName, ...]
+    mentions: tuple[TableName, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GivenTable:
+    """A definition from the user's `schema`. Its database is empty if the file named none."""
+
+    name: TableName
+    definition: TableDefinition
+    at: str | None  # the point at which it held, if the user said
+
+
+@dataclass
+class Facts:
+    statements: list[LoggedStatement] = field(default_factory=list)
+    writes: list[LoggedWrites] = field(default_factory=list)
+    incidents: list[int] = field(default_factory=list)  # where the server says that it lost events
+    given: list[GivenTable] = field(default_factory=list)  # newest first
+
+
+class RowShape(Protocol):
+    """What rows themselves reveal of their table's columns."""
+
+    @property
+    def named(self) -> bool: ...
+    def definition(self) -> TableDefinition: ...
+    def fit(self, definition: TableDefinition) -> TableDefinition | None: ...
+    def bytes_per_character(self, definition: TableDefinition) -> int | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """Rows of one shape, from `seq` on."""
+
+    seq: int
+    table: TableName
+    shape: RowShape
+    not_in_before: tuple[int, ...] = ()  # columns that some before-images leave out
+    garbled: tuple[int, ...] = ()  # columns with bytes that their character set does not explain
+
+
+@dataclass(frozen=True, slots=True)
+class Blind:
+    """A stretch in which tables may have changed unseen."""
+
+    seq: int
+    until: int
+    cause: str
+    remedy: str
+    hides: Callable[[TableName], bool] | None = None  # None hides everything, DDL included

@@ -1,0 +1,220 @@
+"""Follow each table through its names: when it was made, renamed, emptied and dropped, and what was not seen."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from cdckit.model.timeline import NEVER
+from cdckit.sources.mysql import statements as st
+from cdckit.sources.mysql.charsets import charset_of_collation
+from cdckit.sources.mysql.declarations import Charset
+from cdckit.sources.mysql.definitions import TableName
+from cdckit.sources.mysql.facts import Blind, Facts, LoggedStatement, LoggedWrites, RowShape, Sighting
+
+_UNKNOWN_CHARSET: Charset = (None, None)
+
+
+@dataclass(eq=False, slots=True)
+class Phase:
+    """A stretch of a table's life with one name and one definition."""
+
+    start: int
+    name: TableName
+    kind: str  # "unseen", "create", "alter", "rename", "truncate", "unreadable", "gap" or "reshaped"
+    logged: LoggedStatement | None = None
+    sightings: list[Sighting] = field(default_factory=list)
+
+    @property
+    def shape(self) -> RowShape | None:
+        return self.sightings[0].shape if self.sightings else None
+
+
+@dataclass(eq=False, slots=True)
+class Lineage:
+    id: int
+    phases: list[Phase]
+    end: int = NEVER
+    dropped_by: LoggedStatement | None = None
+    blind: list[Blind] = field(default_factory=list)
+    database_charset: Charset = _UNKNOWN_CHARSET
+    like: Phase | None = None
+    maybe_created_by: LoggedStatement | None = None
+
+    def intervals(self) -> Iterable[tuple[Phase, int]]:
+        return zip(self.phases, [*(phase.start for phase in self.phases[1:]), self.end], strict=True)
+
+
+Fact = LoggedStatement | LoggedWrites | Sighting | Blind
+
+
+class Tracer:
+    def __init__(self, facts: Facts, sightings: Sequence[Sighting], blind: Sequence[Blind]) -> None:
+        self.lineages: list[Lineage] = []
+        self.fold = _name_folding(facts, sightings)
+        self._alive: dict[TableName, Lineage] = {}
+        self._freed: dict[TableName | str, int] = {}  # when a name, or every name in a database, was last free
+        self._charsets: dict[str, Charset] = {}
+        self._routines: dict[TableName, set[TableName]] = defaultdict(set)
+        self._blind = blind
+        self._last_gap = -1
+        everything: list[Fact] = [*blind, *facts.statements, *facts.writes, *sightings]
+        for fact in sorted(everything, key=lambda fact: fact.first if isinstance(fact, LoggedWrites) else fact.seq):
+            self._take(fact)
+
+    def _take(self, fact: Fact) -> None:
+        match fact:
+            case Sighting():
+                lineage = self.find(fact.table)
+                if lineage.phases[-1].shape not in (None, fact.shape):
+                    self._advance(lineage, Phase(fact.seq, fact.table, "reshaped"))
+                lineage.phases[-1].sightings.append(fact)
+            case LoggedWrites():
+                self._written(fact.first, fact.last, fact.tables, fact.mentions)
+            case LoggedStatement():
+                self._run(fact)
+            case Blind():
+                for name, lineage in self._alive.items():
+                    if fact.hides is None:
+                        self._advance(lineage, Phase(fact.seq, name, "gap"))
+                    if fact.hides is None or fact.hides(name):
+                        lineage.blind.append(fact)
+                if fact.hides is None:
+                    self._last_gap = fact.seq
+
+    def find(self, name: TableName) -> Lineage:
+        """The table that bears a name now. If there is none, it was made where the log does not reach."""
+        name = self.fold(name)
+        if name not in self._alive:
+            freed = self._freed_at(name)
+            self._begin(Phase(0 if freed is None else max(freed + 1, self._last_gap), name, "unseen"))
+            self._alive[name].blind += [
+                b for b in self._blind if not b.hides and (freed or 0) < b.seq <= self._last_gap
+            ]
+        return self._alive[name]
+
+    def _freed_at(self, name: TableName) -> int | None:
+        return max((self._freed[key] for key in (name, name.database) if key in self._freed), default=None)
+
+    def _begin(self, phase: Phase) -> Lineage:
+        lineage = self._alive[phase.name] = Lineage(len(self.lineages) + 1, [phase])
+        lineage.database_charset = self._charsets.get(phase.name.database, _UNKNOWN_CHARSET)
+        self.lineages.append(lineage)
+        self._hide(lineage, phase)
+        return lineage
+
+    def _hide(self, lineage: Lineage, phase: Phase) -> None:
+        """A table that takes a name in mid-stretch is hidden from there on, if the name is."""
+        for blind in self._blind:
+            if blind.hides and blind.seq <= phase.start <= blind.until and blind.hides(phase.name):
+                lineage.blind.append(Blind(phase.start, blind.until, blind.cause, blind.remedy))
+
+    def _advance(self, lineage: Lineage, phase: Phase) -> None:
+        lineage.phases.append(phase)
+        if phase.kind in ("truncate", "rename"):
+            self._hide(lineage, phase)
+
+    def _drop(self, name: TableName, logged: LoggedStatement) -> None:
+        if lineage := self._alive.pop(name, None):
+            lineage.end, lineage.dropped_by = logged.seq, logged
+        self._freed[name] = logged.seq
+
+    def _drop_database(self, database: str, logged: LoggedStatement) -> None:
+        for name in [name for name in self._alive if name.database == database]:
+            self._drop(name, logged)
+        self._freed[database] = logged.seq
+        self._charsets.pop(database, None)
+
+    def _rename(self, old: TableName, new: TableName, logged: LoggedStatement) -> None:
+        if old != new:
+            lineage = self.find(old)
+            del self._alive[old]
+            self._drop(new, logged)
+            self._alive[new], self._freed[old] = lineage, logged.seq
+            self._routines[new] |= self._routines[old]
+            self._advance(lineage, Phase(logged.seq, new, "rename", logged))
+
+    def _run(self, logged: LoggedStatement) -> None:
+        statement, fold = logged.statement, self.fold
+        match statement:
+            case st.Routine():
+                self._routines[fold(statement.name)].update(map(fold, statement.writes))
+            case st.CreateDatabase() | st.AlterDatabase() | st.DropDatabase():
+                self._run_on_database(statement, fold(TableName(statement.name, "")).database, logged)
+            case st.DropTables():
+                for name in statement.tables:
+                    self._drop(fold(name), logged)
+            case _ if statement and (logged.failed or isinstance(statement, st.Unreadable)):
+                for name in statement.tables:
+                    self._advance(self.find(name), Phase(logged.seq, fold(name), "unreadable", logged))
+            case st.CreateTable():
+                self._create(statement, logged)
+            case st.RenameTables():
+                for old, new in statement.pairs:
+                    self._rename(fold(old), fold(new), logged)
+            case st.Truncate():
+                self._advance(self.find(statement.name), Phase(logged.seq, fold(statement.name), "truncate", logged))
+            case st.AlterTable():
+                self._advance(self.find(statement.name), Phase(logged.seq, fold(statement.name), "alter", logged))
+                self._rename(fold(statement.name), fold(statement.new_name or statement.name), logged)
+                cause = "it traded rows with a partition of another table, which the log does not list"
+                for name in statement.others:
+                    self.find(name).blind.append(Blind(logged.seq, logged.seq, cause, ""))
+
+    def _run_on_database(self, statement: st.Statement, database: str, logged: LoggedStatement) -> None:
+        if isinstance(statement, st.AlterDatabase):
+            if statement.charset:
+                self._charsets[database] = statement.charset, statement.collation
+            return
+        if isinstance(statement, st.CreateDatabase) and statement.if_not_exists:
+            was_dropped = self._freed.get(database, -1) > self._last_gap and database not in self._charsets
+            if not was_dropped and (logged.session.mariadb or not logged.took_effect):
+                return
+        self._drop_database(database, logged)
+        if isinstance(statement, st.CreateDatabase):
+            server = logged.session.server_collation
+            inherited = (server and charset_of_collation(server), server)
+            self._charsets[database] = (statement.charset, statement.collation) if statement.charset else inherited
+
+    def _create(self, statement: st.CreateTable, logged: LoggedStatement) -> None:
+        name = self.fold(statement.name)
+        if statement.if_not_exists and not logged.took_effect:
+            if name in self._alive:
+                return
+            if (freed := self._freed_at(name)) is None or freed < self._last_gap:
+                self.find(name).maybe_created_by = logged
+                return
+        like = statement.like and self.find(statement.like).phases[-1]
+        self._drop(name, logged)
+        self._begin(Phase(logged.seq, name, "create", logged)).like = like or None
+        if statement.from_select:
+            self._written(logged.seq, logged.seq, [name], statement.mentions)
+
+    def _written(self, first: int, last: int, tables: Iterable[TableName], mentions: Iterable[TableName]) -> None:
+        targets = set(map(self.fold, tables))
+        reached, pending = set(targets), [*targets, *map(self.fold, mentions)]
+        while pending:
+            further = self._routines.get(pending.pop(), set()) - reached
+            reached |= further
+            pending += further
+        cause = "it was written by a statement that the log holds as text, not as rows"
+        blind = Blind(first, last, cause, "Set binlog_format=ROW on the server.")
+        for name in sorted(reached):
+            if name in targets or name in self._alive:
+                self.find(name).blind.append(blind)
+
+
+def _name_folding(facts: Facts, sightings: Sequence[Sighting]) -> Callable[[TableName], TableName]:
+    """With lower_case_table_names, DDL keeps the user's spelling while rows are logged under lower-case names."""
+
+    def lower(name: TableName) -> TableName:
+        return TableName(name.database.lower(), name.table.lower())
+
+    seen = {sighting.table for sighting in sightings}
+    parsed = [statement for logged in facts.statements if (statement := logged.statement)]
+    created = {statement.name for statement in parsed if isinstance(statement, st.CreateTable)}
+    renamed = {new for statement in parsed if isinstance(statement, st.RenameTables) for _, new in statement.pairs}
+    made = created | renamed | {s.new_name for s in parsed if isinstance(s, st.AlterTable)}
+    respelt = {lower(name) for statement in parsed for name in statement.tables if name != lower(name)}
+    both = {lower(name) for name in created if name != lower(name)} & made
+    folds = all(name == lower(name) for name in seen) and respelt & seen - both
+    return lower if folds else lambda name: name

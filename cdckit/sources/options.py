@@ -1,0 +1,37 @@
+"""What the user says about an input, beyond where it is."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cdckit.model.errors import BadInput
+from cdckit.model.points import Point, parse_point
+from cdckit.model.selection import Selection
+from cdckit.sources.files import InputFile, Location
+
+
+@dataclass(frozen=True)
+class SchemaText:
+    text: str
+    origin: str  # for messages
+    at: str | None
+
+    @classmethod
+    def load(cls, schema: Location, point: Point | None) -> "SchemaText":
+        """`schema` is a file, or the statements themselves."""
+        at = None if point is None else str(point)
+        if at:
+            parse_point(at)  # refuse a misspelt point before any work is done
+        if isinstance(schema, str) and "(" in schema and "create" in schema.lower().split():
+            return cls(schema, "schema", at)
+        path = Path(schema).expanduser()
+        if not path.is_file():
+            raise BadInput("no such file. Give a file of CREATE TABLE statements as the schema.", schema)
+        with InputFile(path, named=True).open() as (stream, _):
+            return cls(stream.read().decode("utf-8-sig", "surrogateescape"), str(schema), at)
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    schema: SchemaText | None = None
+    selection: Selection = field(default_factory=Selection)

@@ -1,0 +1,42 @@
+"""Show a capture's progress in a terminal or a notebook, and say when kernels are being compiled."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+from tqdm.auto import tqdm
+
+_QUIET_SECONDS = 0.3
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    shown = False
+
+    def on_start(self, started: Any) -> None:
+        if not _CompileNotice.shown and started.data["dispatcher"].py_func.__module__.startswith("cdckit."):
+            _CompileNotice.shown = True
+            tqdm.write("Compiling the decoder for this machine. That takes some seconds, once.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[int], object]]:
+    """Yield a function that counts bytes as done."""
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    with (
+        tqdm(
+            total=total,
+            desc="capture",
+            unit="B",
+            unit_scale=True,
+            leave=False,
+            delay=_QUIET_SECONDS,
+            disable=not watched,
+        ) as bar,
+        event.install_listener("numba:compile", _CompileNotice()),
+    ):
+        yield bar.update
