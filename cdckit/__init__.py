@@ -1,0 +1,34 @@
+"""Capture database logs, and see any table as it was at any moment."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from cdckit.model.errors import BadInput, BadQuery, Error, IncompleteHistory, StoreError, UnknownTable
+
+if TYPE_CHECKING:
+    from cdckit.api import Result, Store, Summary, Table, open
+
+__all__ = [
+    "BadInput",
+    "BadQuery",
+    "Error",
+    "IncompleteHistory",
+    "Result",
+    "Store",
+    "StoreError",
+    "Summary",
+    "Table",
+    "UnknownTable",
+    "open",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Load DuckDB and Arrow on first use, so that `cdckit --help` need not."""
+    if name in __all__:
+        return getattr(import_module("cdckit.api"), name)
+    raise AttributeError(f"module 'cdckit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,152 @@
+"""SQL for the cells of stored changes, and for carrying them into a later schema version.
+
+Inside a query a column goes by its id: `c7` is its value, `v7` its verbatim bytes and `u7` whether it is unknown.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+from cdckit.model import changes
+from cdckit.model.changes import CELLS, fields_for
+from cdckit.model.schema import Inherited, Version
+from cdckit.query import quoting
+from cdckit.store.segments import Segment
+
+
+class Cell(NamedTuple):
+    value: str
+    verbatim: str | None = None
+    unknown: str | None = None
+
+
+Row = dict[int, Cell]  # by column id
+
+
+def state_is(position: int, state: int, states: str = CELLS) -> str:
+    return f"substr({states}, {position + 1}, 1) = '{chr(state)}'"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A schema version with the files of its changes."""
+
+    version: Version
+    segments: list[Segment]
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        return frozenset().union(*(segment.fields for segment in self.segments))
+
+    def has(self, op: str) -> bool:
+        return any(op in segment.ops for segment in self.segments)
+
+    def after(self) -> Row:
+        """The row after a change, or the row that it deleted."""
+        lacking = {position for segment in self.segments for position in segment.lacking}
+        return {
+            column_id: Cell(
+                quoting.name(stored.value),
+                self._optional(stored.verbatim),
+                state_is(position, changes.ABSENT) if position in lacking else None,
+            )
+            for position, column_id, stored in self._columns()
+        }
+
+    def before(self) -> Row:
+        row = self.after()
+        for position, column_id, stored in self._columns():
+            if stored.old in self.fields:
+                cell, old_verbatim = row[column_id], self._optional(stored.old_verbatim)
+                choose = f"CASE WHEN {state_is(position, changes.CHANGED)} THEN {{}} ELSE {{}} END".format
+                verbatim = (cell.verbatim or old_verbatim) and choose(old_verbatim or "NULL", cell.verbatim or "NULL")
+                row[column_id] = Cell(choose(quoting.name(stored.old), cell.value), verbatim, cell.unknown)
+        return row
+
+    def changes_any(self, column_ids: Sequence[int]) -> str | None:
+        """The condition that an update changed one of these columns, or None if none did."""
+        changed = (
+            p for p, column_id, stored in self._columns() if column_id in column_ids and stored.old in self.fields
+        )
+        return " OR ".join(state_is(position, changes.CHANGED) for position in changed) or None
+
+    def _columns(self) -> Iterator[tuple[int, int, changes.Fields]]:
+        for position, stored in enumerate(fields_for(tuple(self.version.names))):
+            yield position, self.version.columns[position].id, stored
+
+    def _optional(self, stored: str) -> str | None:
+        return quoting.name(stored) if stored in self.fields else None
+
+
+@dataclass(frozen=True)
+class _Route:
+    casts: tuple[tuple[str, str], ...] = ()
+    fixed: Cell | None = None  # what every older row holds, where the column did not keep its values
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """Takes a row of an earlier version to a later one."""
+
+    routes: dict[int, _Route] = field(default_factory=dict)
+
+    def __call__(self, row: Row) -> Row:
+        carried = {}
+        for column_id, route in self.routes.items():
+            cell = route.fixed or row[column_id]
+            carried[column_id] = cell._replace(
+                value=reduce(lambda v, cast: quoting.converted(v, *cast), route.casts, cell.value)
+            )
+        return carried
+
+
+def carriers(versions: Sequence[Version]) -> list[Carrier]:
+    """For each of a table's consecutive versions, its carrier to the last."""
+    routes = {column.id: _Route() for column in versions[-1].columns}
+    found = [Carrier(routes)]
+    for later, earlier in zip(versions[:0:-1], versions[-2::-1], strict=True):
+        types, routes = {column.id: column.type for column in earlier.columns}, dict(routes)
+        for column in later.columns:
+            route = routes.get(column.id)
+            if route is None or route.fixed:
+                continue
+            if column.inherited == Inherited.DEFAULT and column.default:
+                routes[column.id] = replace(route, fixed=Cell(quoting.constant(column.default, column.type)))
+            elif column.inherited != Inherited.KEPT:
+                routes[column.id] = replace(route, fixed=Cell(quoting.null(column.type), None, "true"))
+            elif types[column.id] != column.type:
+                routes[column.id] = replace(route, casts=((types[column.id], column.type), *route.casts))
+        found.append(Carrier(routes))
+    return found[::-1]
+
+
+def named(rows: Sequence[Row]) -> Row:
+    """How a query sees these rows once they are selected together."""
+    return {
+        column_id: Cell(
+            f"c{column_id}",
+            f"v{column_id}" if any(row[column_id].verbatim for row in rows) else None,
+            f"u{column_id}" if any(row[column_id].unknown for row in rows) else None,
+        )
+        for column_id in rows[0]
+    }
+
+
+def select_as(row: Row, names: Row) -> list[str]:
+    blank = Cell("NULL", "NULL::BLOB", "false")
+    return [
+        f"{part or default} AS {name}"
+        for column_id, cell in names.items()
+        for part, default, name in zip(row[column_id], blank, cell, strict=True)
+        if name
+    ]
+
+
+def identity(row: Row, column_ids: Sequence[int]) -> list[str]:
+    """What tells keys apart. Two odd dates both read as NULL, but differ verbatim."""
+    cells = [row[column_id] for column_id in column_ids]
+    return [
+        *(cell.value for cell in cells),
+        *(f"coalesce({cell.verbatim}, ''::BLOB)" for cell in cells if cell.verbatim),
+    ]

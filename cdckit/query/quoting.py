@@ -1,0 +1,58 @@
+"""Names, values and types in DuckDB's SQL. Every name or value that goes into a query passes through here."""
+
+from collections.abc import Iterable
+
+from cdckit.model.schema import Constant
+
+# A duration is stored as microseconds, and JSON as text: DuckDB would parse a JSON column on every read.
+_STORED_AS = {"INTERVAL": "BIGINT", "JSON": "VARCHAR"}
+
+
+def name(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def text(value: str | None) -> str:
+    if value is None:
+        return "NULL::VARCHAR"
+    return "('" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def texts(values: Iterable[str]) -> str:
+    return f"[{', '.join(map(text, values))}]::VARCHAR[]"
+
+
+def instant(micros: int | None) -> str:
+    return "NULL::TIMESTAMPTZ" if micros is None else f"make_timestamptz({micros}::BIGINT)"
+
+
+def stored_type(type: str) -> str:
+    return _STORED_AS.get(type, type)
+
+
+def null(type: str) -> str:
+    return f"NULL::{stored_type(type)}"
+
+
+def constant(value: Constant, type: str) -> str:
+    if type == "BLOB":
+        return f"unhex({text(value.text)})"
+    return f"CAST({text(value.text)} AS {stored_type(type)})"
+
+
+def shown(stored: str, type: str) -> str:
+    """A stored value as users see it."""
+    return f"to_microseconds({stored})" if type == "INTERVAL" else stored
+
+
+def converted(stored: str, old: str, new: str) -> str:
+    """Rows that were replaced before a type changed may not fit the new one, hence TRY_CAST."""
+    return stored if old == new else f"TRY_CAST({shown(stored, old)} AS {stored_type(new)})"
+
+
+def union(selects: Iterable[str]) -> str:
+    """Balanced, since DuckDB limits how deep a query may nest."""
+    parts = list(selects)
+    if len(parts) <= 2:
+        return " UNION ALL BY NAME ".join(f"({part})" for part in parts)
+    return union([union(parts[: len(parts) // 2]), union(parts[len(parts) // 2 :])])
