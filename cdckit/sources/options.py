@@ -35,3 +35,6 @@ class Options:
     name: str | None = None
     schema: SchemaText | None = None
     selection: Selection = field(default_factory=Selection)
+    key: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by table name; "*" stands for any
+    table: str | None = None  # for input that names none
+    format: str | None = None
