@@ -81,6 +81,17 @@ def test_character_sets():
     assert [column.type.charset for column in columns] == ["latin1", None, "gbk"]
 
 
+def test_conversion_reads_the_bytes_of_members_anew():
+    result = altered("CONVERT TO CHARSET latin1", "a ENUM('é', 'b'), b ENUM('a', 'b')")
+    assert (outline(result), result.table.columns[0].type.members) == ("a0? b1", ("Ã©", "b"))
+
+
+def test_mysql_8_sizes_text_by_the_old_column_when_converting():
+    clauses = "CONVERT TO CHARSET utf8mb4, MODIFY a TEXT"
+    results = (altered(clauses, "a TEXT CHARSET latin1", session) for session in (MYSQL, MARIADB))
+    assert [result.table.columns[0].type.name for result in results] == ["mediumtext", "text"]
+
+
 def test_keys():
     elements = "a INT, b CHAR(9) NOT NULL, c INT NOT NULL, KEY (c), UNIQUE (a), UNIQUE (b(3)), UNIQUE (C)"
     assert [index.name for index in table(elements).unique_keys] == ["c_2", "b", "a"]

@@ -17,7 +17,7 @@ from cdckit.sources.mysql.clauses import (
     SetVersioning,
 )
 from cdckit.sources.mysql.conversions import keeps_values
-from cdckit.sources.mysql.declarations import Charset, converted, define, with_default
+from cdckit.sources.mysql.declarations import Charset, converted, define, resized, with_default
 from cdckit.sources.mysql.definitions import ColumnDefinition, Session, TableDefinition, TableName
 from cdckit.sources.mysql.expressions import names_in, rename_in
 from cdckit.sources.mysql.option_grammar import charset_options
@@ -70,9 +70,7 @@ def alter(table: TableDefinition, statement: AlterTable, session: Session) -> Al
 def _apply(
     table: TableDefinition, name: TableName, clauses: Sequence[Clause], session: Session, inherited: Charset
 ) -> tuple[TableDefinition, list[Slot]]:
-    charset = charset_options(clauses, inherited)
-    conversions = [clause for clause in clauses if isinstance(clause, SetCharset) and clause.convert]
-    target = charset_options(conversions, inherited) if conversions else None
+    charset, target = _charsets(clauses, inherited, session)
     slots = arrange(table.columns, clauses)
     names = new_names(table.columns, slots)
     columns: list[ColumnDefinition] = []
@@ -82,7 +80,10 @@ def _apply(
             column = converted(slot.source, target) if target else slot.source
             column = replace(column, name=slot.name, generated=column.generated and rename_in(column.generated, names))
         else:
-            column = define(slot.source, target or charset, session, bool(target), first_timestamp=not timestamps)
+            declared = slot.source
+            if target and slot.origin is not None:
+                declared = resized(declared, table.columns[slot.origin].type, session)
+            column = define(declared, target or charset, session, bool(target), first_timestamp=not timestamps)
         timestamps += column.type.name == "timestamp"
         columns.append(with_default(column, slot.default.default, session) if slot.default else column)
     table = replace(table_keys.without_dropped(table, clauses), charset=charset[0], collation=charset[1])
@@ -92,6 +93,16 @@ def _apply(
         elif isinstance(clause, SetVersioning):
             table = replace(table, system_versioned=clause.enabled)
     return table_keys.with_added(table_keys.with_columns(table, name, columns, names), name, clauses), slots
+
+
+def _charsets(clauses: Sequence[Clause], inherited: Charset, session: Session) -> tuple[Charset, Charset | None]:
+    """The table's new default, and what its columns are converted to. Only MariaDB lets the two differ."""
+    conversions = [clause for clause in clauses if isinstance(clause, SetCharset) and clause.convert]
+    if conversions and session.mariadb:
+        target = charset_options(conversions, inherited)
+        return charset_options((clause for clause in clauses if clause not in conversions), target), target
+    charset = charset_options(clauses, inherited)
+    return charset, charset if conversions else None
 
 
 def _origins(old: TableDefinition, new: TableDefinition, slots: list[Slot], session: Session) -> Origins:
@@ -105,7 +116,8 @@ def _origins(old: TableDefinition, new: TableDefinition, slots: list[Slot], sess
         else:
             expression = before.generated and rename_in(before.generated, names)
             kept = column.generated in (None, expression) and _keeps(before, column, session)
-            held[column.name] = Inherited.KEPT if kept else Inherited.UNKNOWN
+            garbled = isinstance(slot.source, ColumnDefinition) and column.type.members != before.type.members
+            held[column.name] = Inherited.KEPT if kept and not garbled else Inherited.UNKNOWN
         if before is None or held[column.name] != Inherited.KEPT or not _computes_alike(before, column):
             disturbed.add(column.name.lower())
     inputs = {column.name: names_in(column.generated) for column in new.columns if column.generated}

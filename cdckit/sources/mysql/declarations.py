@@ -51,11 +51,22 @@ def converted(column: ColumnDefinition, target: Charset) -> ColumnDefinition:
     old = column.type
     if old.name not in _HAVE_CHARSET or old.charset == "binary":
         return column
-    length = LARGE_BYTES[old.name] // _width(old.charset) if old.name in LARGE_BYTES else old.length
-    new = _as_stored(replace(old, length=length, charset=target[0], collation=target[1]))
+    length = _characters(old) if old.name in LARGE_BYTES else old.length
+    members = tuple(_reinterpreted(member, old.charset, target[0]) for member in old.members)
+    new = _as_stored(replace(old, length=length, charset=target[0], collation=target[1], members=members))
     text = column.default and column.default.text
     kept = not text or (new.name in _HAVE_CHARSET and encoding_of(new.charset or "ascii").holds(text))
-    return replace(column, type=new, default=column.default if kept and new.name != "binary" else None)
+    kept = kept and new.name != "binary" and members == old.members
+    return replace(column, type=new, default=column.default if kept else None)
+
+
+def resized(column: Column, old: DataType, session: Session) -> Column:
+    """Beside CONVERT TO, MySQL 8 sizes a redeclared TEXT or BLOB by the old column, unless it is long or sized."""
+    type = column.type
+    resizable = type.name in LARGE_BYTES and not type.name.startswith("long") and not type.length
+    if session.mariadb or session.version < 80000 or not resizable:
+        return column
+    return replace(column, type=replace(type, length=_characters(old)))
 
 
 def with_default(column: ColumnDefinition, default: Default, session: Session) -> ColumnDefinition:
@@ -88,8 +99,28 @@ def _as_stored(type: DataType) -> DataType:
     return type if (name, length) == (type.name, type.length) else replace(type, name=name, length=length)
 
 
+def _characters(type: DataType) -> int:
+    name = "longblob" if type.name in ("json", "geometry") else type.name
+    if name in LARGE_BYTES:
+        size: int = LARGE_BYTES[name]
+        return size // (_width(type.charset) if name in TEXTS else 1)
+    return max(1, type.length, *map(len, [",".join(type.members)] if type.name == "set" else type.members))
+
+
 def _width(charset: str | None) -> int:
     return max_bytes(charset or "utf8mb4")
+
+
+def _reinterpreted(member: str, old: str | None, new: str | None) -> str:
+    """CONVERT TO does not convert the members of an ENUM or SET: their bytes are read in the new character set."""
+    source = encoding_of(old or "binary")
+    if source is encoding_of(new or "binary"):
+        return member
+    if source.codec.startswith(("utf", "gb18030")):
+        data = member.encode(source.codec, "replace")
+    else:
+        data = b"".join(source.codes.get(letter, b"?") for letter in member)
+    return decode(data, new).encode(errors="replace").decode()
 
 
 def _member(literal: values.Literal, charset: str | None) -> str:

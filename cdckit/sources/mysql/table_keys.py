@@ -102,7 +102,7 @@ def with_added(table: TableDefinition, name: TableName, clauses: Sequence[Clause
             index = _spelled(table, Index(clause.index_name, clause.key.columns, implied=True))
             added.append((index, False))
             table = _with_foreign_key(table, name, replace(clause.key, columns=index.columns))
-    return _settled(_with_indexes(table, added) if added else table)
+    return _settled(_with_indexes(table, added))
 
 
 def renamed(table: TableDefinition, old: TableName, new: TableName) -> TableDefinition:
@@ -186,13 +186,20 @@ def _settled(table: TableDefinition) -> TableDefinition:
             type.name in ("char", "varchar", "binary", "varbinary") and length < type.length
         )
 
+    def is_hashed(index: Index) -> bool:
+        """MariaDB indexes all of a TEXT or BLOB by its hash."""
+        uncut = set(index.columns) - {name for name, _ in index.prefixes}
+        return index.computed or any(columns[name].type.name in LARGE_BYTES for name in uncut)
+
     def measured(index: Index) -> Index:
         prefixes = tuple(prefix for prefix in index.prefixes if is_cut(*prefix))
-        partial = any(columns[name].virtual or columns[name].type.name in LARGE_BYTES for name in index.columns)
-        return replace(index, prefixes=prefixes, whole=not (prefixes or index.computed or partial))
+        indirect = any(columns[name].virtual or columns[name].type.name == "geometry" for name in index.columns)
+        return replace(index, prefixes=prefixes, whole=not (prefixes or indirect or is_hashed(index)))
 
-    def rank(index: Index) -> tuple[bool, bool]:
-        return index.computed or any(columns[name].nullable for name in index.columns), bool(index.prefixes)
+    def rank(index: Index) -> tuple[bool, bool, bool]:
+        if is_hashed(index):
+            return True, False, False
+        return False, any(columns[name].nullable for name in index.columns), bool(index.prefixes)
 
     return replace(
         table,

@@ -15,7 +15,7 @@ NO_BACKSLASH_ESCAPES = 1 << 20
 
 # Pieces of regular expressions, also for the scanners that hurry over text too long to tokenize.
 LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # letters, digits, $, _ and all that is not ASCII
-COMMENT = r"(?:\#[^\n]*+|--(?![^\x00-\x20])[^\n]*+|/\*(?!M?!)(?s:.*?)\*/)"
+COMMENT = r"(?:\#[^\n]*+|--(?![^\x00-\x20])[^\n]*+|/\*(?!M?!)(?s:.*?)(?:\*/|\Z))"
 GAP = rf"(?:[ \t-\r]++|{COMMENT})"
 
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
@@ -106,7 +106,7 @@ def _lexer(sql_mode: int) -> Lark:
         "STRING": string,
         "OPEN": r"/\*M?!(?:[0-9]{5,6})?",
         "CLOSE": r"\*/(?!\*)",
-        "UNCLOSED": r"""(?:['"`]|/\*)(?s:.*)""",
+        "UNCLOSED": r"""['"`](?s:.*)""",
         "SYMBOL": "(?s:.)",
     }
     # Lark expands the escapes of a pattern before compiling it, and ends it at a slash.

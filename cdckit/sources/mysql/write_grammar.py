@@ -26,7 +26,7 @@ WRITE_STARTS = (*_VERBS, "LOAD", "WITH", "SELECT", "DO")
 
 _MODIFIERS = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
 _JOINS = (",", "JOIN", "STRAIGHT_JOIN")
-_AFTER_TABLES = ("SET", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "RETURNING", "UNION", "FROM")
+_AFTER_TABLES = ("SET", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "RETURNING", "UNION", "FROM", "UPDATE")
 _JOIN_WORDS = ("INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "ON", "USING", "USE", "IGNORE", "FORCE", "FOR")
 _NOT_ALIASES = (*_JOINS, *_JOIN_WORDS, *_AFTER_TABLES)
 _KEYWORDS = "values|value|row|in|and|or|not|on|as|using|where|from|join|select|exists|partition|set"
