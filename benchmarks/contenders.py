@@ -18,7 +18,7 @@ def capture(store_folder: str, log: str, sample: str, *tables: str) -> tuple[flo
         start = time.perf_counter()
         store.capture(log)
         seconds = time.perf_counter() - start
-        return seconds, sum(store.table(name).changes().relation.count("*").fetchone()[0] for name in tables)
+        return seconds, sum(store.table(name).changes().relation.count("*").fetchall()[0][0] for name in tables)
 
 
 def mysql_replication(host: str, port: str, first_file: str, limit: str) -> tuple[float, int]:

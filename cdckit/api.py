@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -28,6 +28,7 @@ from cdckit.store.catalog import Catalog
 __all__ = ["Result", "Store", "Summary", "Table", "open"]
 
 Location = str | os.PathLike[str]
+Keys = Mapping[str, str | Sequence[str]] | str | Sequence[str] | None
 
 
 def open(path: Location) -> "Store":
@@ -49,15 +50,21 @@ class Store(Shown):
         name: str | None = None,
         schema: Location | None = None,
         schema_at: Point | None = None,
+        key: Keys = None,
+        table: str | None = None,
         include: Patterns = None,
         exclude: Patterns = None,
+        format: str | None = None,
     ) -> Summary:
         """Add what is new in a file, several files, a folder or a glob.
 
         name: tells this source from another with the same tables, and prefixes its tables.
         schema: a file of CREATE TABLE statements, for tables that are older than the log.
         schema_at: the point at which `schema` held, if the log leaves that in doubt.
+        key: key columns by table, or for every table, where a feed does not show them.
+        table: the table's name, where a feed does not carry one.
         include, exclude: table names or globs. Exclude wins.
+        format: the kind of input, if its content does not tell.
         """
         from cdckit.sources.capture import capture  # brings in Numba, which queries must not wait for
         from cdckit.sources.options import Options, SchemaText
@@ -65,7 +72,10 @@ class Store(Shown):
         if schema is None and schema_at is not None:
             raise BadQuery("schema_at says when a schema held. Give the schema too.")
         given = None if schema is None else SchemaText.load(schema, schema_at)
-        summary = capture(self._catalog, source, Options(name or None, given, Selection.of(include, exclude)))
+        by_table = key if isinstance(key, Mapping) else {"*": key} if key else {}
+        keys = {name: tuple([columns] if isinstance(columns, str) else columns) for name, columns in by_table.items()}
+        options = Options(name or None, given, Selection.of(include, exclude), key=keys, table=table, format=format)
+        summary = capture(self._catalog, source, options)
         apply_json_patches(self._view(), summary.tables)
         return summary
 
@@ -123,8 +133,8 @@ class Store(Shown):
     def _view(self) -> View:
         return View(self._catalog, lambda: self._engine)
 
-    def _grid(self) -> Grid:
-        tables = self.tables()._grid()
+    def grid(self) -> Grid:
+        tables = self.tables().grid()
         notes = tables.notes if tables.rows else ["It is empty. store.capture(...) fills it."]
         return Grid(tables.names if tables.rows else [], tables.rows, f"Store {self.path}", notes)
 
@@ -139,7 +149,7 @@ class Table(Shown):
     @property
     def schema(self) -> dict[str, str]:
         """The latest columns, with their DuckDB types."""
-        return {column.name: column.type for column in self._latest().columns}
+        return {column.name: column.type for column in self._latest().visible}
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -165,7 +175,7 @@ class Table(Shown):
         view = self.store._view()
         return view.named[view.full_name(self.name)][-1][1]
 
-    def _grid(self) -> Grid:
+    def grid(self) -> Grid:
         version = self._latest()
-        rows = [(column.name, column.type, "key" * (column.id in version.key)) for column in version.columns]
+        rows = [(column.name, column.type, "key" * (column.id in version.key)) for column in version.visible]
         return Grid(["column", "type", ""], rows, f"Table {self.name}", listings.about(self.store._view(), self.name))

@@ -21,13 +21,19 @@ CELLS = "_cells"  # one character per column, see below
 SENT = "_sent"  # resolved batches only: CELLS as the source sent them
 TXN_PREFIX = "_txn_prefix"  # the id is prefix and number run together; with neither it is the position
 TXN_NUMBER = "_txn_number"
+POSITION = "_position"  # where the source's notation is LISTED
+FAMILY = "_family"
+ORIGIN = "_origin"  # NULL or missing is "log"
+MOVED = "_moved"  # this insert continues the row that the change before it deleted
 NO_CASCADE = "_no_cascade"  # foreign-key actions were switched off, or are logged themselves
 
 # A source's list of transactions has these too, and its list of statement texts the last.
 BEGAN, BYTES, THREAD, SQL = "began", "bytes", "thread", "sql"
 
-OPS = ("insert", "update", "delete", "snapshot")
-INSERT, UPDATE, DELETE, SNAPSHOT = range(len(OPS))
+# Resolving makes an insert, an update or a delete of the last two: a write to a row that may or may not have been
+# there, and a family that went away.
+OPS = ("insert", "update", "delete", "snapshot", "upsert", "clear")
+INSERT, UPDATE, DELETE, SNAPSHOT, UPSERT, CLEAR = range(len(OPS))
 
 SAME = ord("=")  # the value is there and is not known to have changed
 CHANGED = ord("c")  # the value and the old value are there
@@ -39,7 +45,7 @@ CHANGE_COLUMNS = (
     *("_op", "_origin", "_ts", "_seq", "_txn", "_position"),
     *("_family", "_shard", "_before", "_changed", "_absent"),
 )
-_RESERVED = (*CHANGE_COLUMNS, COMMIT, STEP, CELLS, SENT, TXN_PREFIX, TXN_NUMBER, NO_CASCADE)
+_RESERVED = (*CHANGE_COLUMNS, COMMIT, STEP, CELLS, SENT, TXN_PREFIX, TXN_NUMBER, MOVED, NO_CASCADE)
 _READER_COLUMNS = ("file_index", "file_row_number", "filename")
 
 TIMESTAMP = pa.timestamp("us", "UTC")

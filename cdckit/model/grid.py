@@ -74,17 +74,17 @@ class Grid:
 class Shown:
     """Shows itself as its grid."""
 
-    def _grid(self) -> Grid:
+    def grid(self) -> Grid:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._grid().text()
+        return self.grid().text()
 
     def _repr_html_(self) -> str:
-        return self._grid().html()
+        return self.grid().html()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        grid = self._grid()  # once for both forms, since it may run a query
+        grid = self.grid()  # once for both forms, since it may run a query
         return {"text/plain": grid.text(), "text/html": grid.html()}
 
 

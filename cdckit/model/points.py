@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 from cdckit.model.errors import BadQuery
-from cdckit.model.timeline import STEPS, Source
+from cdckit.model.timeline import RANKS, STEPS, Notation, Source
 
-Point = dt.datetime | dt.date | str
+Point = dt.datetime | dt.date | str | int
 
 OFFSET_BITS = 36  # a file:offset commit is the file's number above this many bits of offset
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -16,6 +16,7 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _FILE_OFFSET = re.compile(r"(?:.*[/\\])?(.+)\.(\d+):(\d+)")
 _MYSQL_GTIDS = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})((?::\w+(?:-\d+)?)+)")
+_HLC = re.compile(r"(\d{18,19})(?:\.(\d{10}))?")
 _MARIADB_GTID = re.compile(r"\d+-\d+-\d+")
 
 
@@ -37,7 +38,13 @@ class Transactions:
     ids: tuple[str, ...]
 
 
-def parse_point(point: Point) -> Instant | FileOffset | Transactions:
+@dataclass(frozen=True, slots=True)
+class Hlc:
+    nanos: int
+    logical: int
+
+
+def parse_point(point: Point) -> Instant | FileOffset | Transactions | Hlc:
     if isinstance(point, dt.date):
         return Instant(to_micros(point))
     text = str(point).strip()
@@ -45,13 +52,19 @@ def parse_point(point: Point) -> Instant | FileOffset | Transactions:
         return FileOffset(match[1], file_commit(int(match[2]), min(int(match[3]), 2**OFFSET_BITS - 1)))
     if ids := _gtids(text.lower()):
         return Transactions(ids)
+    if match := _HLC.fullmatch(text):
+        return Hlc(int(match[1]), int(match[2] or 0))
     try:
         return Instant(to_micros(dt.datetime.fromisoformat(re.sub(r"\s*(UTC|Z)$", "Z", text.upper()))))
     except ValueError:
         raise BadQuery(
             f"{point!r} is not a point. Give an ISO time such as '2027-01-02 14:00+01:00' (UTC if it has no zone), "
-            "a GTID, or a position such as 'binlog.000042:1567'."
+            "a GTID, an HLC, or a position such as 'binlog.000042:1567'."
         ) from None
+
+
+def is_time(point: Point) -> bool:
+    return isinstance(point, dt.date) or bool(_ISO_DATE.match(str(point).strip()))
 
 
 def _gtids(text: str) -> tuple[str, ...]:
@@ -96,5 +109,9 @@ def file_commit(number: int, offset: int) -> int:
 
 
 def show_position(source: Source, seq: int) -> str:
+    if source.notation == Notation.HLC:
+        return f"{seq // STEPS}.{seq % STEPS // RANKS:010d}"
+    if source.notation == Notation.LISTED:
+        return next((c.position for c in source.schema_changes if c.seq == seq and c.position), f"_seq {seq}")
     number, offset = divmod(seq // STEPS, 2**OFFSET_BITS)
     return f"{source.log_name}.{number:06d}:{offset}"

@@ -1,5 +1,6 @@
 """What a table looks like over time, in terms that fit every source."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -29,6 +30,16 @@ class Column:
     type: str  # a DuckDB type
     default: Constant | None = None  # None where only the source can compute it
     inherited: Inherited = Inherited.KEPT
+    hidden: bool = False  # bookkeeping that travels with the row, and that no result shows
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """Columns that the source stores and sends together."""
+
+    name: str
+    columns: tuple[int, ...]
+    marker: int | None = None  # a hidden column that is true while the row has this family, else NULL
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +53,11 @@ class Version:
     columns: tuple[Column, ...]
     key: tuple[int, ...] = ()  # column ids; a table with none is a multiset
     begins_empty: bool = False  # starts a generation: no earlier row lives on
+    families: tuple[Family, ...] = ()
+
+    @property
+    def visible(self) -> list[Column]:
+        return [column for column in self.columns if not column.hidden]
 
     @property
     def names(self) -> list[str]:
@@ -49,9 +65,12 @@ class Version:
 
     @property
     def key_positions(self) -> list[int]:
-        ids = [column.id for column in self.columns]
-        return [ids.index(column_id) for column_id in self.key]
+        return self.positions(self.key)
 
     @property
     def key_names(self) -> list[str]:
         return [self.columns[position].name for position in self.key_positions]
+
+    def positions(self, column_ids: Iterable[int]) -> list[int]:
+        ids = [column.id for column in self.columns]
+        return [ids.index(column_id) for column_id in column_ids]

@@ -48,7 +48,7 @@ class Summary(Shown):
                 causes[doubt.cause].add(names[doubt.table_id])
         self.notes += (f"Incomplete history for {some_of(tables)}: {cause}." for cause, tables in causes.items())
 
-    def _grid(self) -> Grid:
+    def grid(self) -> Grid:
         busiest = sorted(self.tables, key=lambda table: (-self.tables[table].total(), table))
         ops = [*_SHOWN_OPS, *sorted({op for counts in self.tables.values() for op in counts} - set(_SHOWN_OPS))]
         rows = [[table, *(self.tables[table][op] for op in ops)] for table in busiest[:_MOST_TABLES]]

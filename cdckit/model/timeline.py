@@ -10,6 +10,7 @@ from enum import StrEnum
 from cdckit.model.schema import Version
 
 STEPS = 10**18
+RANKS = 10**9  # steps per tick of a hybrid logical clock
 NEVER = 2**63 * STEPS
 
 
@@ -25,7 +26,9 @@ def end_of(commit: int) -> int:
 class Notation(StrEnum):
     """How a source's own tools write a position."""
 
-    FILE_OFFSET = "file:offset"
+    FILE_OFFSET = "file:offset"  # a commit is a file's number and an offset
+    HLC = "hlc"  # a commit is nanoseconds, and a step is the logical counter times RANKS, plus a rank
+    LISTED = "listed"  # each change carries its position as text, if it has one
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,7 @@ class SchemaChange:
     txn: str | None
     kind: str  # "create", "alter", "rename", "truncate" or "drop"
     statement: str | None = None
+    position: str | None = None  # where the notation is LISTED
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +73,18 @@ class Source:
     identity: str  # the server's own
     notation: Notation
     log_name: str = ""
-    clock: str = "microseconds"  # how fine its commit times are
+    clock: str = "microseconds"  # how fine its commit times are; "none" if it has none
     spans: tuple[Span, ...] = ()
     versions: tuple[Version, ...] = ()  # each table's in order
     doubts: tuple[Doubt, ...] = ()
     schema_changes: tuple[SchemaChange, ...] = ()
+    assumed: bool = False  # its tables count as complete because feeds of its kind usually start with a scan
+    resolved: int | None = None  # the time up to which it has promised that nothing is still to come
+
+    @property
+    def unit(self) -> int:
+        """The steps of one transaction. A cut falls only between such units."""
+        return RANKS if self.notation == Notation.HLC else STEPS
 
     @property
     def label(self) -> str:

@@ -34,14 +34,16 @@ def as_of(view: View, name: str, at: Point | None, *, partial: bool) -> TableAt:
     )
     if not partial and (doubt := _unknown_values(view, life, version, rows)):
         raise incomplete(life, name, at, [doubt])
-    names = distinct_names([*version.names, "_unknown"])
+    names = distinct_names([*(column.name for column in version.visible), "_unknown"])
     selected = [
         f"{quoting.shown(rows.cells[column.id].value, column.type)} AS {quoting.name(shown)}"
-        for column, shown in zip(version.columns, names, strict=False)
+        for column, shown in zip(version.visible, names, strict=False)
     ]
     if partial:
         selected.append(f"{_unknown_names(version, rows)} AS {quoting.name(names[-1])}")
-    return TableAt(f"SELECT {', '.join(selected)} FROM ({rows.sql})", cut, [names[p] for p in version.key_positions])
+    shown = {column.id: shown for column, shown in zip(version.visible, names, strict=False)}
+    key = [shown[column_id] for column_id in version.key if column_id in shown]
+    return TableAt(f"SELECT {', '.join(selected) or 'NULL AS _'} FROM ({rows.sql})", cut, key)
 
 
 def version_at(view: View, name: str, seq: int) -> tuple[Life, Version]:
@@ -86,7 +88,7 @@ def incomplete(life: Life, name: str, at: Point | None, doubts: list[Doubt]) -> 
 
 
 def _unknown_values(view: View, life: Life, version: Version, rows: Rows) -> Doubt | None:
-    doubtful = [column for column in version.columns if rows.cells[column.id].unknown]
+    doubtful = [column for column in version.visible if rows.cells[column.id].unknown]
     flags = [f"u{column.id}" for column in doubtful]
     found = flags and view.fetch(f"SELECT {', '.join(flags)} FROM ({rows.sql}) WHERE {' OR '.join(flags)} LIMIT 1")
     if not found:
@@ -105,7 +107,7 @@ def _unknown_values(view: View, life: Life, version: Version, rows: Rows) -> Dou
 
 def _unknown_names(version: Version, rows: Rows) -> str:
     entries = []
-    for column in version.columns:
+    for column in version.visible:
         reasons = [rows.cells[column.id].unknown, None if column.id in version.key else "stale"]
         entries.append(
             f"CASE WHEN {' OR '.join(filter(None, reasons)) or 'false'} THEN {quoting.text(column.name)} END"

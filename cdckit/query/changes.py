@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 
 from cdckit.model import changes as model
-from cdckit.model.changes import CELLS, COMMIT, OP, SENT, STEP, TS, TXN_NUMBER, TXN_PREFIX
-from cdckit.model.points import OFFSET_BITS, Point, show_position
+from cdckit.model.changes import CELLS, FAMILY, OP, ORIGIN, SENT, TS
+from cdckit.model.points import Point, show_position
 from cdckit.model.schema import Version
-from cdckit.model.timeline import NEVER, STEPS, SchemaChange, Source
+from cdckit.model.timeline import NEVER, SchemaChange, Source
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch, state_is
-from cdckit.query.cuts import cut_at, up_to
+from cdckit.query.cuts import cut_at
 from cdckit.query.heading import Heading
+from cdckit.query.positions import SEQ, SEQ_TYPE, between, position_sql, txn_sql
 from cdckit.query.resolved import epochs_of
 from cdckit.query.view import Life, View
-
-SEQ_TYPE = "DECIMAL(38,0)"
-SEQ = f"({COMMIT}::HUGEINT * {STEPS} + {STEP})::{SEQ_TYPE}"
 
 
 def changes(view: View, name: str, since: Point | None, until: Point | None) -> str:
@@ -38,12 +36,6 @@ def changes(view: View, name: str, since: Point | None, until: Point | None) -> 
     )
 
 
-def between(after: int, through: int) -> str:
-    return " AND ".join(
-        ["true" if after < 0 else f"NOT {up_to(after)}", "true" if through == NEVER else up_to(through)]
-    )
-
-
 def epochs_between(view: View, bearers: list[tuple[Life, Version]], after: int, through: int) -> Iterator[Epoch]:
     """The versions that overlap a span, each with its resolved files that do."""
     wanted = [(life, version) for life, version in bearers if version.end > after]
@@ -53,19 +45,6 @@ def epochs_between(view: View, bearers: list[tuple[Life, Version]], after: int, 
             resolved |= {id(epoch.version): epoch for epoch in epochs_of(view, life, version, through, with_old=True)}
     for _, version in wanted:
         yield Epoch(version, [segment for segment in resolved[id(version)].segments if segment.last > after])
-
-
-def position_sql(source: Source) -> str:
-    offset = f"{COMMIT} & {2**OFFSET_BITS - 1}"
-    return f"printf('%s.%06d:%d', {quoting.text(source.log_name)}, {COMMIT} >> {OFFSET_BITS}, {offset})"
-
-
-def txn_sql(source: Source, fields: frozenset[str]) -> str:
-    return (
-        f"coalesce({TXN_PREFIX} || {TXN_NUMBER}, {position_sql(source)})"
-        if TXN_PREFIX in fields
-        else position_sql(source)
-    )
 
 
 def _select(heading: Heading, values: list[str], **ours: str) -> str:
@@ -82,28 +61,28 @@ def _events(source: Source, heading: Heading, epoch: Epoch) -> str:
             before[column.id] = before[column.id]._replace(
                 value=f"CASE WHEN NOT {unknown} THEN {before[column.id].value} END"
             )
-    names = quoting.texts(heading.names[version.table_id, column.id] for column in version.columns)
+    names = quoting.texts(heading.names.get((version.table_id, column.id)) for column in version.columns)
     sent = f"coalesce({SENT}, {CELLS})" if SENT in epoch.fields else CELLS
-    absent = SENT in epoch.fields or any(segment.lacking for segment in epoch.segments)
+    absent = SENT in epoch.fields or any(segment.lacks_old for segment in epoch.segments)
     return _select(
         heading,
         heading.values(version, epoch.after()),
         op=OP,
-        origin="'log'",
+        origin=f"coalesce({ORIGIN}, 'log')" if ORIGIN in epoch.fields else "'log'",
         ts=TS,
         seq=SEQ,
         txn=txn_sql(source, epoch.fields),
-        position=position_sql(source),
-        family="NULL::VARCHAR",
+        position=position_sql(source, epoch.fields),
+        family=FAMILY if FAMILY in epoch.fields else "NULL::VARCHAR",
         before=f"CASE WHEN {OP} IN ('update', 'delete') THEN {heading.struct(heading.values(version, before))} END",
-        changed=_names_where(names, CELLS, model.CHANGED, model.ASSIGNED) if epoch.has("update") else quoting.texts([]),
+        changed=f"CASE WHEN {OP} = 'update' THEN {_names_where(names, CELLS, model.CHANGED, model.ASSIGNED)} ELSE [] END",
         absent=_names_where(names, sent, model.ABSENT) if absent else quoting.texts([]),
     )
 
 
 def _names_where(names: str, states: str, *wanted: int) -> str:
     listed = ", ".join(f"'{chr(state)}'" for state in wanted)
-    return f"list_filter({names}, lambda _name, _index: substr({states}, _index, 1) IN ({listed}))"
+    return f"list_filter({names}, lambda _name, _index: substr({states}, _index, 1) IN ({listed}) AND _name NOTNULL)"
 
 
 def _truncation(source: Source, heading: Heading, change: SchemaChange) -> str:

@@ -1,15 +1,30 @@
 """Turn a point into a cut: the place in a source's commit order up to which changes count."""
 
+import re
 from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from cdckit.model.changes import COMMIT, STEP, TS, TXN_NUMBER, TXN_PREFIX
+from cdckit.model.changes import COMMIT, TS, TXN_NUMBER, TXN_PREFIX
 from cdckit.model.errors import BadQuery, IncompleteHistory
-from cdckit.model.points import FileOffset, Instant, Point, parse_point, show_position, show_time, split_id
-from cdckit.model.timeline import STEPS, Source, end_of, seq_of
+from cdckit.model.points import (
+    FileOffset,
+    Hlc,
+    Instant,
+    Point,
+    Transactions,
+    is_time,
+    parse_point,
+    show_position,
+    show_time,
+    split_id,
+)
+from cdckit.model.timeline import RANKS, Notation, Source, end_of, seq_of
 from cdckit.query import quoting
+from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
-from cdckit.store.segments import TRANSACTIONS
+from cdckit.store.segments import TRANSACTIONS, Segment
 
 _GRACE = 60_000_000  # microseconds past the end of the log for which its last state still answers
 
@@ -21,89 +36,127 @@ class Cut:
     position: str | None = None
 
 
-def up_to(seq: int) -> str:
-    """The condition on stored rows."""
-    commit, step = divmod(seq, STEPS)
-    if step == STEPS - 1:
-        return f"{COMMIT} <= {commit}"
-    return f"({COMMIT} <= {commit} AND ({COMMIT} < {commit} OR {STEP} <= {step}))"
-
-
 def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool = False) -> Cut:
     """With `within_log`, refuse a point that the capture has not reached."""
-    end = source.spans[-1].end if source.spans else 0
+    log = _Log(view, source)
     if point is None:
-        return _cut(view, source, end)
-    parsed = parse_point(point)
-    if isinstance(parsed, Instant):
-        beyond = source.reached is not None and parsed.micros > source.reached + _GRACE
-        seq = _seq_at_time(view, source, parsed.micros, end)
-    elif isinstance(parsed, FileOffset):
-        if parsed.log_name != source.log_name:
-            raise BadQuery(f"{point} is not a position of {source.label}, whose files are {source.log_name}.NNNNNN.")
-        seq = end_of(parsed.commit)
-        beyond = seq > end
-    else:
-        seq, beyond = _seq_of_transactions(view, source, parsed.ids), False
+        return log.cut(log.end)
+    if source.notation == Notation.LISTED and not is_time(point):
+        return log.cut(log.find_listed(str(point).strip()))
+    micros = None
+    match parse_point(point):
+        case Instant(micros):
+            seq = log.find_time(micros)
+        case Hlc(nanos, logical) if source.notation == Notation.HLC:
+            seq, micros = seq_of(nanos, (logical + 1) * RANKS - 1), nanos // 1000
+        case FileOffset(log_name, commit) if log_name == source.log_name:
+            seq = end_of(commit)
+        case Transactions(ids):
+            seq = log.find_gtids(ids)
+        case _:
+            example = show_position(source, log.end)
+            raise BadQuery(f"{point} is not a position of {source.label}. Its positions look like {example}.")
+    beyond = seq > log.end if micros is None else source.reached is not None and micros > source.reached + _GRACE
     if beyond and within_log:
-        reached = f"{show_time(source.reached)} ({show_position(source, end)})"
+        reached = f"{show_time(source.reached)} ({log.cut(log.end).position})"
         cause, remedy = f"the captured log ends at {reached}", "Capture the later log, or leave the point out."
-        raise IncompleteHistory(
-            f"{point} has not been reached: {cause}. {remedy}", None, cause, f"after {reached}", remedy
+        message = f"{point} has not been reached: {cause}. {remedy}"
+        raise IncompleteHistory(message, None, cause, f"after {reached}", remedy)
+    return log.cut(min(seq, log.end))
+
+
+class _Log:
+    """A source's commit order: from its list of transactions or, if it keeps none, from its tables' changes."""
+
+    def __init__(self, view: View, source: Source) -> None:
+        self._view, self._source = view, source
+        listed = view.segments(source, TRANSACTIONS)
+        self._chains = [listed] if listed else view.all_segments(source)
+        self.end = max([*(span.end for span in source.spans), *(c[-1].last for c in self._chains)], default=0)
+        self.end = self._end_of_unit(self.end)
+
+    def _end_of_unit(self, seq: int) -> int:
+        return seq - seq % self._source.unit + self._source.unit - 1
+
+    def _ask(self, segments: Iterable[Segment], select: Callable[[Segment, str], str]) -> list[tuple[Any, ...]]:
+        parts = [select(segment, self._view.scan([segment])) for segment in segments]
+        return self._view.fetch(quoting.union(parts)) if parts else []
+
+    def cut(self, seq: int) -> Cut:
+        last = self._last_by(seq)
+        return Cut(seq, last[1], last[2]) if last else Cut(seq)
+
+    def _last_by(self, seq: int) -> tuple[int, int | None, str | None] | None:
+        counts = [(chain, bisect_right(chain, seq, key=lambda segment: segment.first)) for chain in self._chains]
+        if not (segments := [chain[count - 1] for chain, count in counts if count]):
+            return None
+        latest = max(segments, key=lambda segment: segment.last if segment.last <= seq else segment.first)
+        if all(segment.last <= seq for segment in segments) and self._source.notation != Notation.LISTED:
+            return latest.last, latest.last_ts, show_position(self._source, latest.last)
+        found = self._ask(
+            (segment for segment in segments if segment is latest or segment.last > seq),
+            lambda segment, file: (
+                f"SELECT {SEQ} AS seq, epoch_us({TS}) AS ts, {position_sql(self._source, segment.fields)} AS position "
+                f"FROM (FROM {file} WHERE {up_to(seq)} ORDER BY {COMMIT} DESC, _step DESC LIMIT 1)"
+            ),
         )
-    return _cut(view, source, min(seq, end))
+        last, ts, position = max(found, key=lambda row: row[0])
+        return int(last), ts, position
 
-
-def _cut(view: View, source: Source, seq: int) -> Cut:
-    last = _last_transaction(view, source, seq)
-    return Cut(seq, last[1], show_position(source, last[0])) if last else Cut(seq)
-
-
-def _last_transaction(view: View, source: Source, seq: int) -> tuple[int, int | None] | None:
-    segments = view.segments(source, TRANSACTIONS)
-    if not (count := bisect_right(segments, seq, key=lambda segment: segment.first)):
-        return None
-    if (segment := segments[count - 1]).last <= seq:
-        return segment.last, segment.last_ts
-    [(commit, ts)] = view.fetch(
-        f"SELECT max({COMMIT}), epoch_us(max({TS})) FROM {view.scan([segment])} WHERE {up_to(seq)}"
-    )
-    return seq_of(commit), ts
-
-
-def _seq_at_time(view: View, source: Source, micros: int, end: int) -> int:
-    """Everything before the first transaction that committed later."""
-    if source.spans and (start := source.spans[0].start_ts) is not None and micros < start:
-        if micros < min((s.first_ts or start for s in view.segments(source, TRANSACTIONS)[:1]), default=start):
+    def find_time(self, micros: int) -> int:
+        """Everything before the first transaction that committed later."""
+        source = self._source
+        if source.clock == "none":
+            cause, remedy = f"{source.label} has no timestamps", "Leave the point out, or capture a feed that has them."
+            raise IncompleteHistory(f"A time cannot be placed: {cause}. {remedy}", None, cause, "", remedy)
+        starts = [ts for ts in (*(s.start_ts for s in source.spans[:1]), *(c[0].first_ts for c in self._chains)) if ts]
+        if starts and micros < min(starts):
             return 0
-    before_later = end
-    if later := next((s for s in view.segments(source, TRANSACTIONS) if (s.last_ts or 0) > micros), None):
-        [(commit,)] = view.fetch(
-            f"SELECT min({COMMIT}) FROM {view.scan([later])} WHERE {TS} > {quoting.instant(micros)}"
+        later = [next((s for s in chain if (s.last_ts or 0) > micros), None) for chain in self._chains]
+        found = self._ask(
+            filter(None, later),
+            lambda _, file: f"SELECT min({SEQ}) AS seq FROM {file} WHERE {TS} > {quoting.instant(micros)}",
         )
-        before_later = seq_of(commit) - 1
-    # If a gap comes first, the time is before it only when the log was still running then.
-    for span in source.spans:
-        if span.end < before_later and span.end_ts is not None and micros <= span.end_ts:
-            last = _last_transaction(view, source, before_later)
-            if last is None or last[0] <= span.end:
-                return span.end
-    return before_later
+        seqs = [int(seq) for (seq,) in found]
+        if not self._view.segments(source, TRANSACTIONS):
+            seqs += [change.seq for change in source.schema_changes if (change.ts or 0) > micros]
+        before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=self.end)
+        # If a gap comes first, the time is before it only when the log was still running then.
+        for span in source.spans[:-1]:
+            if span.end < before_later and micros <= (span.end_ts or 0):
+                last = self._last_by(before_later)
+                if last is None or last[0] <= span.end:
+                    return span.end
+        return before_later
 
+    def find_listed(self, text: str) -> int:
+        lsn = re.fullmatch(r"([0-9A-Fa-f]{1,8})/([0-9A-Fa-f]{1,8})", text)
+        spellings = quoting.texts([text, *([str(int(lsn[1], 16) << 32 | int(lsn[2], 16))] if lsn else [])])
+        seqs = [change.seq for change in self._source.schema_changes if text in (change.position, change.txn)]
+        for chain in self._chains:
+            fields = frozenset().union(*(segment.fields for segment in chain))
+            named = " OR ".join(f"{sql(self._source, fields)} IN {spellings}" for sql in (position_sql, txn_sql))
+            [(seq,)] = self._view.fetch(f"SELECT max({SEQ}) FROM {self._view.scan(chain)} WHERE {named}")
+            seqs += [] if seq is None else [int(seq)]
+        return self._end_of_unit(self._latest(seqs, text))
 
-def _seq_of_transactions(view: View, source: Source, ids: tuple[str, ...]) -> int:
-    segments = [segment for segment in view.segments(source, TRANSACTIONS) if TXN_PREFIX in segment.fields]
-    commits = []
-    for prefix, number in map(split_id, ids) if segments else ():
-        [(found, first)] = view.fetch(
-            f"SELECT max({COMMIT}) FILTER ({TXN_NUMBER} = {number}), min({TXN_NUMBER}) FROM {view.scan(segments)} "
-            f"WHERE {TXN_PREFIX} = {quoting.text(prefix)}"
-        )
-        if found is None and first is not None and number > first:
-            commits, ids = [], (f"{prefix}{number}",)
-            break
-        commits += [found] if found else []  # a GTID set also lists what ended before the log began
-    if not commits:
-        cause, remedy = f"the store has no transaction {ids[-1]} of {source.label}", "Capture the log that holds it."
-        raise IncompleteHistory(f"The point cannot be placed: {cause}. {remedy}", None, cause, "", remedy)
-    return end_of(max(commits))
+    def find_gtids(self, ids: tuple[str, ...]) -> int:
+        segments = [segment for chain in self._chains for segment in chain if TXN_NUMBER in segment.fields]
+        seqs = []
+        for prefix, number in map(split_id, ids) if segments else ():
+            [(commit, first)] = self._view.fetch(
+                f"SELECT max({COMMIT}) FILTER ({TXN_NUMBER} = {number}), min({TXN_NUMBER}) "
+                f"FROM {self._view.scan(segments)} WHERE {TXN_PREFIX} = {quoting.text(prefix)}"
+            )
+            if commit is not None:
+                seqs.append(end_of(commit))
+            elif first is not None and number > first:  # a GTID set also lists what ended before the log began
+                return self._latest([], f"{prefix}{number}")
+        return self._latest(seqs, ids[-1])
+
+    def _latest(self, seqs: list[int], point: str) -> int:
+        if not seqs:
+            cause = f"the store has no transaction or position {point} of {self._source.label}"
+            remedy = "Give a _txn or _position that changes() shows, or capture the log that holds it."
+            raise IncompleteHistory(f"The point cannot be placed: {cause}. {remedy}", None, cause, "", remedy)
+        return max(seqs)

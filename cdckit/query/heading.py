@@ -27,8 +27,8 @@ class Heading:
         types: dict[str, str] = {}
         names: dict[tuple[int, int], str] = {}
         for version in reversed(versions):
-            taken = {names.get((version.table_id, column.id)) for column in version.columns}
-            for column in version.columns:
+            taken = {names.get((version.table_id, column.id)) for column in version.visible}
+            for column in version.visible:
                 if (name := names.get((version.table_id, column.id))) is None:
                     name = column.name
                     while name in taken:
@@ -40,7 +40,7 @@ class Heading:
 
     def values(self, version: Version, row: Row) -> list[str]:
         found = {}
-        for column in version.columns:
+        for column in version.visible:
             name = self.names[version.table_id, column.id]
             found[name] = quoting.converted(row[column.id].value, column.type, self.types[name])
         return [quoting.shown(found.get(name, quoting.null(type)), type) for name, type in self.types.items()]

@@ -28,7 +28,7 @@ def tables(view: View) -> str:
         segments = view.segments(life.source, name)
         times = [ts for segment in segments for ts in (segment.first_ts, segment.last_ts) if ts is not None]
         status = "dropped" if version.end < NEVER else "incomplete" if life.doubts_at(NEVER - 1) else "complete"
-        counts = (len(version.columns), version.key_names, sum(segment.rows for segment in segments))
+        counts = (len(version.visible), version.key_names, sum(segment.rows for segment in segments))
         rows.append((name, *counts, min(times, default=None), max(times, default=None), status, life.source.label))
     types = {"table": "VARCHAR", "columns": "INTEGER", "key": "VARCHAR[]", "changes": "BIGINT"}
     types |= {"first_change": "TIMESTAMPTZ", "last_change": "TIMESTAMPTZ", "history": "VARCHAR", "source": "VARCHAR"}

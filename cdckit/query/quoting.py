@@ -18,7 +18,7 @@ def text(value: str | None) -> str:
     return "('" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
-def texts(values: Iterable[str]) -> str:
+def texts(values: Iterable[str | None]) -> str:
     return f"[{', '.join(map(text, values))}]::VARCHAR[]"
 
 

@@ -1,25 +1,83 @@
 """Fill in what changes leave out, from the earlier changes to the same rows. Works on whole columns at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, DELETE, PATCH, SAME, UPDATE, ColumnChanges, States, Values
+from cdckit.model.changes import (
+    ABSENT,
+    ASSIGNED,
+    CHANGED,
+    DELETE,
+    INSERT,
+    PATCH,
+    SAME,
+    SNAPSHOT,
+    UPDATE,
+    UPSERT,
+    ColumnChanges,
+    States,
+    Values,
+)
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-def replay(
-    columns: list[ColumnChanges], states: States, ops: NDArray[np.int8], key: Sequence[int]
-) -> list[ColumnChanges]:
-    """`states` is updated in place. Cells that stay ABSENT are unknown."""
-    previous = _previous(columns, states, ops, key) if key else np.full(len(ops), -1)
+@dataclass
+class Batch:
+    """Changes in order. Replaying updates it in place; cells that stay ABSENT are unknown."""
+
+    columns: list[ColumnChanges]
+    states: States
+    ops: NDArray[np.int8]
+    moved: Mask
+    transactions: Indices  # equal within a transaction
+
+
+def replay(batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]) -> None:
+    """`fill_defaults` is given the changes that begin a row."""
+    ops = batch.ops
+    fill_defaults((ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
+    previous = _previous(batch, key) if key else np.full(len(ops), -1)
+    previous[batch.moved] = np.flatnonzero(batch.moved) - 1
+    undecided = ops >= UPSERT
+    fill_defaults(undecided & (previous < 0))
     order = np.argsort(_roots(previous), kind="stable")
-    return [_fill(column, states[:, position], previous, order) for position, column in enumerate(columns)]
+    for position, column in enumerate(batch.columns):
+        batch.columns[position] = _fill(column, batch.states[:, position], previous, order)
+    if markers:
+        _join_families(batch, markers, previous, order)
+    else:
+        ops[undecided] = np.where(previous[undecided] < 0, INSERT, UPDATE)
+    batch.states[(ops != UPDATE)[:, None] & (batch.states != ABSENT)] = SAME
+
+
+def _join_families(batch: Batch, markers: Sequence[int], previous: Indices, order: Indices) -> None:
+    """One key's messages in one transaction are one change, and a row lives while it has any family."""
+    alive = np.any([batch.columns[marker].new.typed.is_valid().to_numpy(False) for marker in markers], axis=0)
+    opens = (previous < 0) | (batch.transactions != batch.transactions[previous])
+    first = _latest(opens, previous, order)
+    last = np.zeros_like(first)
+    np.maximum.at(last, first, np.arange(len(first)))
+    before, after = previous[first], last[first]
+    was_alive = (before >= 0) & alive[before]
+    decided = np.where(alive[after], np.where(was_alive, UPDATE, INSERT), DELETE)
+    batch.ops[:] = np.where(batch.ops >= UPSERT, decided, batch.ops)
+    shown = np.where((batch.ops == DELETE) & was_alive, before, after)
+    everywhere = np.ones(len(shown), np.bool_)
+    for position, column in enumerate(batch.columns):
+        new, states = _take(column.new, shown, everywhere), batch.states[:, position]
+        old = _take(column.new, before, was_alive)
+        # Each message tells the changes of its own family.
+        states[:] = np.where(
+            (states == CHANGED) & _differ(old, new), CHANGED, np.where(states[shown] == ABSENT, ABSENT, SAME)
+        )
+        batch.columns[position] = ColumnChanges(new, _take(old, np.arange(len(shown)), states == CHANGED))
 
 
 def choose(mask: Mask, chosen: Values, other: Values) -> Values:
@@ -30,9 +88,9 @@ def choose(mask: Mask, chosen: Values, other: Values) -> Values:
     return Values(typed, pc.if_else(mask, chosen.verbatim, other.verbatim))
 
 
-def _previous(columns: list[ColumnChanges], states: States, ops: NDArray[np.int8], key: Sequence[int]) -> Indices:
-    """For each update and delete, the change that left the row it found, or -1."""
-    count = len(ops)
+def _previous(batch: Batch, key: Sequence[int]) -> Indices:
+    """For each change to a row, the change that left the row it found, or -1."""
+    columns, states, ops, count = batch.columns, batch.states, batch.ops, len(batch.ops)
     ids = np.zeros(2 * count, np.int64)  # of the key before each change, then of the key after it
     for position in key:
         new, old = columns[position].new, columns[position].old
@@ -46,7 +104,7 @@ def _previous(columns: list[ColumnChanges], states: States, ops: NDArray[np.int8
             if len(key) > 1 or len(parts) > 1:
                 ids = pa.array(ids).dictionary_encode().indices.to_numpy().astype(np.int64)
     # A change leaves its old key, then arrives at its new one.
-    turns = np.flatnonzero(np.column_stack([(ops == UPDATE) | (ops == DELETE), ops != DELETE]))
+    turns = np.flatnonzero(np.column_stack([(ops != INSERT) & (ops != SNAPSHOT), ops != DELETE]))
     keys = ids.reshape(2, count).T.ravel()[turns]
     by_key = np.argsort(keys, kind="stable")
     turns, keys = turns[by_key], keys[by_key]

@@ -16,7 +16,7 @@ from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch
 from cdckit.query.engine import reporting_failures
-from cdckit.query.replay import choose, replay
+from cdckit.query.replay import Batch, Mask, choose, replay
 from cdckit.query.state import state
 from cdckit.query.view import Life, View
 from cdckit.store import cache
@@ -43,7 +43,7 @@ def epochs_of(view: View, life: Life, version: Version, until: int = NEVER, *, w
         done: list[Segment] = []
         batch: dict[str, Segment] = {}  # by digest
         for segment in [*segments, None]:
-            if batch and not (segment and _fits(life, [*batch.values(), segment], len(each.columns))):
+            if batch and not (segment and _fits(life, [*batch.values(), segment], each)):
                 resolved = _resolve(view, life, [*epochs, Epoch(each, done)], list(batch.values()))
                 with view.catalog.reporting_failures():
                     done = done + [
@@ -70,7 +70,10 @@ def apply_json_patches(view: View, tables: Iterable[str]) -> None:
             epochs_of(view, life, version)
 
 
-def _fits(life: Life, batch: Sequence[Segment], width: int) -> bool:
+def _fits(life: Life, batch: Sequence[Segment], version: Version) -> bool:
+    if version.families and batch[-2].last // life.source.unit == batch[-1].first // life.source.unit:
+        return True  # a row's messages in one transaction are resolved together
+    width = len(version.columns)
     small = sum(s.rows for s in batch) * width <= _MOST_CELLS and sum(s.size for s in batch) <= _MOST_BYTES
     return small and life.unseen_until(batch[-1].first) < batch[0].first
 
@@ -84,19 +87,27 @@ def _resolve(view: View, life: Life, epochs: list[Epoch], segments: list[Segment
     rows = pa.concat_tables([seed, events], promote_options="permissive")
     states = np.asfortranarray(np.concatenate([seed_states, changes.decode_states(events)]))
     ops = np.append(np.full(len(seed), changes.SNAPSHOT, np.int8), changes.decode_ops(events))
-    columns = [ColumnChanges.read(rows, fields) for fields in stored]
-    _fill_defaults(view, version, columns, states, ops == changes.INSERT)
+    moved = rows[changes.MOVED].fill_null(False).to_numpy() if changes.MOVED in rows.schema.names else ops < 0
+    commits, units = events[changes.COMMIT].to_numpy(), events[changes.STEP].to_numpy() // life.source.unit
+    begins = (np.diff(commits, prepend=-1) != 0) | (np.diff(units, prepend=-1) != 0)
+    transactions = np.append(np.zeros(len(seed), np.int64), begins.cumsum())
+    replayed = Batch([ColumnChanges.read(rows, fields) for fields in stored], states, ops, moved, transactions)
+    markers = version.positions(family.marker for family in version.families if family.marker is not None)
     try:
-        columns = replay(columns, states, ops, version.key_positions)
+        replay(
+            replayed, version.key_positions, markers, lambda new_rows: _fill_defaults(view, version, replayed, new_rows)
+        )
     except (ValueError, IndexError) as error:
         raise StoreError(
             f"A partial JSON update of {version.name} does not fit the document before it ({error}). "
             "The table was changed without logging, or the log is damaged. Capture a log from after that."
         ) from error
     arrays = {
-        name: array for c, fields in zip(columns, stored, strict=True) for name, array in c.arrays(fields).items()
+        name: array
+        for c, fields in zip(replayed.columns, stored, strict=True)
+        for name, array in c.arrays(fields).items()
     }
-    whole = pa.table({**arrays, changes.CELLS: changes.encode_states(states)})
+    whole = pa.table({**arrays, changes.CELLS: changes.encode_states(states), changes.OP: changes.encode_ops(ops)})
     resolved, start = [], len(seed)
     for batch in batches:
         part = whole.slice(start, len(batch))
@@ -135,16 +146,10 @@ def _seed(view: View, life: Life, epochs: list[Epoch], segments: list[Segment]) 
     return seed.drop_columns([changes.CELLS]), states
 
 
-def _fill_defaults(
-    view: View,
-    version: Version,
-    columns: list[ColumnChanges],
-    states: States,
-    inserts: np.ndarray[tuple[int], np.dtype[np.bool_]],
-) -> None:
+def _fill_defaults(view: View, version: Version, batch: Batch, new_rows: Mask) -> None:
     for position, column in enumerate(version.columns):
-        if column.default and (omitted := inserts & (states[:, position] == ABSENT)).any():
-            new = columns[position].new
+        if column.default and (omitted := new_rows & (batch.states[:, position] == ABSENT)).any():
+            new = batch.columns[position].new
             default = view.relation(f"SELECT {quoting.constant(column.default, column.type)}").to_arrow_table()
-            columns[position].new = choose(omitted, Values(default[0].cast(new.typed.type)[0]), new)
-            states[omitted, position] = SAME
+            batch.columns[position].new = choose(omitted, Values(default[0].cast(new.typed.type)[0]), new)
+            batch.states[omitted, position] = SAME

@@ -109,7 +109,7 @@ class Result(Shown):
         columns = [_durations(c.combine_chunks()) if "interval" in str(c.type) else c for c in table.columns]
         return pa.table(columns, distinct_names(table.column_names))
 
-    def _grid(self, limit: int = PREVIEW_ROWS) -> Grid:
+    def grid(self, limit: int = PREVIEW_ROWS) -> Grid:
         ordered = self._relation.order(", ".join(map(quoting.name, self._order))) if self._order else self._relation
         with reporting_failures():
             rows = ordered.limit(limit + 1).fetchall()

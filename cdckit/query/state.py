@@ -12,7 +12,7 @@ from cdckit.model.changes import OP
 from cdckit.model.schema import Inherited
 from cdckit.query import quoting
 from cdckit.query.cells import Cell, Epoch, Row, carriers, identity, named, select_as
-from cdckit.query.cuts import up_to
+from cdckit.query.positions import up_to
 from cdckit.query.view import View
 
 
@@ -93,8 +93,8 @@ def _stages(epochs: Sequence[Epoch]) -> Iterator[Sequence[Epoch]]:
 def _apply(changes: list[_Changes], seed: Rows | None, key: tuple[int, ...], complete: bool) -> Rows:
     names = named([*(row for part in changes for row in (part.after, part.before)), *([seed.cells] if seed else [])])
     earlier = seed and f"SELECT {', '.join([*select_as(seed.cells, names), 'stale'])} FROM ({seed.sql})"
-    removes = any(part.epoch.has("update") or part.epoch.has("delete") for part in changes)
-    if not removes and (complete or not key):
+    ops = {op for part in changes for segment in part.epoch.segments for op in segment.ops}
+    if ops <= ({"insert"} if key else {"insert", "snapshot", "upsert"}) and (complete or not key):
         added = (part.select(part.after, names, f"{part.stale} AS stale") for part in changes)
         return Rows(quoting.union([*added, *filter(None, [earlier])]), names)
     if key and not any(names[column_id].unknown for column_id in key):

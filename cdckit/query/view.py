@@ -87,6 +87,10 @@ class View:
     def segments(self, source: Source, table: str) -> list[Segment]:
         return self.contents.segments.get((source.id, table), [])
 
+    def all_segments(self, source: Source) -> list[list[Segment]]:
+        """By table."""
+        return [segments for (owner, _), segments in self.contents.segments.items() if owner == source.id]
+
     def segments_of(self, source: Source, version: Version) -> list[Segment]:
         segments = self.segments(source, version.name)
         start, stop = (bisect_left(segments, seq, key=lambda s: s.first) for seq in (version.start, version.end))

@@ -34,7 +34,7 @@ class Segment:
     fields: frozenset[str]
     ops: dict[str, int]
     lacking: tuple[int, ...]  # columns whose value some row does not carry
-    lacks_old: bool
+    lacks_old: bool  # some change does not tell all of what it replaced
     patches: bool
     note: str = ""  # for the source's own use
 
@@ -44,11 +44,15 @@ def describe(batch: pa.Table, path: str, source: int, table: str, size: int, not
     times = pc.min_max(batch[TS])
     ops, lacking, lacks_old, patches = {}, [], False, False
     if table not in (TRANSACTIONS, STATEMENTS):
-        counts = np.bincount(changes.decode_ops(batch)).tolist()
-        ops = {op: count for op, count in zip(changes.OPS, counts, strict=False) if count}
-        patterns, _ = changes.distinct_states(batch)
-        lacking = np.flatnonzero(((patterns == changes.ABSENT) | (patterns == changes.PATCH)).any(axis=0)).tolist()
-        lacks_old, patches = changes.ASSIGNED in patterns, changes.PATCH in patterns
+        codes, (patterns, which) = changes.decode_ops(batch), changes.distinct_states(batch)
+        counts = (int(np.count_nonzero(codes == code)) for code in range(len(changes.OPS)))
+        ops = {op: count for op, count in zip(changes.OPS, counts, strict=True) if count}
+        missing = (patterns == changes.ABSENT) | (patterns == changes.PATCH)
+        lacks_old = changes.ASSIGNED in patterns or bool(missing.any()) or "upsert" in ops or "clear" in ops
+        patches = changes.PATCH in patterns
+        if missing.any():  # what a delete leaves out has no bearing on the state
+            used = np.bincount(which[codes != changes.DELETE], minlength=len(patterns)) > 0
+            lacking = np.flatnonzero(missing[used].any(axis=0)).tolist()
     extent = (first, last, len(batch), size, times["min"].value, times["max"].value)
     return Segment(
         path, source, table, *extent, frozenset(batch.schema.names), ops, tuple(lacking), lacks_old, patches, note

@@ -75,7 +75,9 @@ class MappedColumn:
     def fit(self, defined: DataType) -> DataType | None:
         """The defined type with what the event adds to it, or None if they cannot be the same column."""
         bare = self.type
-        if defined.name in TEXTS and _TEXT_OF.get(bare.name) == defined.name and self.charset != "binary":
+        if defined == self.own_type():
+            fits = True
+        elif defined.name in TEXTS and _TEXT_OF.get(bare.name) == defined.name and self.charset != "binary":
             if self.charset and self.charset != defined.charset:
                 defined = replace(defined, charset=self.charset, collation=self.collation)
             sized = bare.length and defined.charset

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cdckit.model.points import FileOffset, Instant, Transactions, parse_point, split_id
+from cdckit.model.points import FileOffset, Hlc, Instant, Transactions, parse_point, split_id
 from cdckit.model.timeline import NEVER, end_of
 from cdckit.sources.mysql.alter import Mismatch, alter, create, renamed, revert
 from cdckit.sources.mysql.charsets import charset_of_collation, max_bytes
@@ -129,13 +129,14 @@ class Placer:
         return placement, not contradicted and not (cut_short and not any(phase.shape for phase in placement))
 
 
-def _is_by(logged: LoggedStatement, point: Instant | FileOffset | Transactions) -> bool:
+def _is_by(logged: LoggedStatement, point: Instant | FileOffset | Transactions | Hlc) -> bool:
     if isinstance(point, Instant):
         return logged.ts is not None and logged.ts <= point.micros
     if isinstance(point, FileOffset):
         return logged.seq <= end_of(point.commit)
+    ids = point.ids if isinstance(point, Transactions) else ()
     prefix, number = split_id(logged.txn or "0")
-    return any(origin == prefix and number <= last for origin, last in map(split_id, point.ids))
+    return any(origin == prefix and number <= last for origin, last in map(split_id, ids))
 
 
 def _after_gap(phases: list[Phase], one: int, other: int) -> bool:

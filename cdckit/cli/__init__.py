@@ -1,0 +1,21 @@
+"""The `cdckit` command. Each subcommand reads its options and calls the method of the same name."""
+
+import os
+import sys
+
+from cdckit.cli import reading, writing
+from cdckit.cli.shared import app
+from cdckit.model.errors import Error
+
+__all__ = ["app", "main", "reading", "writing"]
+
+
+def main() -> None:
+    try:
+        app()
+    except Error as error:
+        from cdckit.model.grid import printable
+
+        sys.exit("cdckit: " + "\n".join(map(printable, str(error).splitlines())))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

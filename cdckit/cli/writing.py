@@ -1,0 +1,58 @@
+"""Commands that change a store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cdckit
+from cdckit.cli.shared import StorePath, app, point
+
+_Patterns = list[str] | None
+
+
+@app.command()
+def capture(
+    store: StorePath,
+    source: Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")],
+    name: Annotated[str | None, typer.Option(help="Tells this source from another, and prefixes its tables.")] = None,
+    schema: Annotated[Path | None, typer.Option(help="CREATE TABLE statements, for tables older than the log.")] = None,
+    schema_at: Annotated[str | None, point("When the schema held")] = None,
+    key: Annotated[
+        _Patterns, typer.Option(metavar="[TABLE=]COLUMN,...", help="A key that a feed does not show.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(help="The table's name, for a feed that carries none.")] = None,
+    include: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Only these tables.")] = None,
+    exclude: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Not these tables, even if included.")] = None,
+    format: Annotated[str | None, typer.Option(help="The kind of input, if its content does not tell.")] = None,
+) -> None:
+    """Add what is new in a log to a store, which is created if missing.
+
+    cdckit capture shop.cdc binlogs/
+    """
+    keys = {owner or "*": columns.split(",") for owner, _, columns in (item.rpartition("=") for item in key or ())}
+    summary = cdckit.open(store).capture(
+        source,
+        name=name,
+        schema=schema,
+        schema_at=schema_at,
+        key=keys,
+        table=table,
+        include=",".join(include or ()),
+        exclude=",".join(exclude or ()),
+        format=format,
+    )
+    print(summary)
+
+
+@app.command()
+def demo(
+    store: Annotated[Path | None, typer.Argument(help="Where to keep the store. By default it is thrown away.")] = None,
+) -> None:
+    """Capture a sample log and find the accident in it. Needs no server.
+
+    cdckit demo shop.cdc
+    """
+    from cdckit.demo import run
+
+    run(store)
