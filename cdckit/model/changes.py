@@ -107,8 +107,16 @@ def from_numpy(values: NDArray[np.generic], type: pa.DataType, validity: pa.Buff
     return pa.Array.from_buffers(type, len(values), [validity, pa.py_buffer(np.ascontiguousarray(values))])
 
 
+def from_texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(texts), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
 def encode_ops(ops: NDArray[np.integer]) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(from_numpy(ops.astype(np.int8), pa.int8()), pa.array(OPS), safe=False)
+    return pa.DictionaryArray.from_arrays(from_numpy(ops.astype(np.int8), pa.int8()), from_texts(OPS), safe=False)
 
 
 def decode_ops(batch: pa.Table) -> NDArray[np.int8]:

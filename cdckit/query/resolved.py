@@ -20,7 +20,8 @@ from cdckit.query.replay import Batch, Mask, choose, replay
 from cdckit.query.state import state
 from cdckit.query.view import Life, View
 from cdckit.store import cache
-from cdckit.store.segments import Segment, read_parquet
+from cdckit.store.parquet import read_parquet
+from cdckit.store.segments import Segment
 
 _RULES = b"1"  # changing how changes are resolved must change this, so that old files are not used
 _MOST_CELLS, _MOST_BYTES = 32 << 20, 48 << 20  # in memory at once; the bytes are as compressed

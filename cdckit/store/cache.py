@@ -17,7 +17,8 @@ import msgspec
 import pyarrow as pa
 
 from cdckit.store.catalog import RESOLVED
-from cdckit.store.segments import Segment, describe, write_parquet
+from cdckit.store.parquet import flush_to_disk, write_parquet
+from cdckit.store.segments import Segment, describe
 
 
 @cache
@@ -51,6 +52,7 @@ def add(store: Path, segment: Segment, digest: str, batch: pa.Table) -> Segment:
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
     resolved = describe(batch, path.name, segment.source, segment.table, write_parquet(batch, draft))
+    flush_to_disk(draft)
     with contextlib.suppress(FileExistsError):  # another reader was quicker, and may be using its file
         if not path.exists():
             draft.rename(path)

@@ -1,9 +1,9 @@
 """The one writer: it adds segment files, then makes them visible in a single catalog transaction."""
 
-import os
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import Self
 
@@ -15,7 +15,10 @@ from cdckit.model.errors import BadInput, StoreError
 from cdckit.model.timeline import Source
 from cdckit.store import cache, locks
 from cdckit.store.catalog import EVENTS, READER_LOCK, WRITER_LOCK, Catalog
-from cdckit.store.segments import Segment, describe, read_parquet, write_parquet
+from cdckit.store.parquet import flush_to_disk, read_parquet, write_parquet
+from cdckit.store.segments import Segment, describe
+
+_FLUSHING_THREADS = 16  # a disk takes many flushes at once almost as fast as one
 
 
 class Writer:
@@ -38,6 +41,7 @@ class Writer:
             self._sweep()
         finally:
             self._lock.release()
+            pa.default_memory_pool().release_unused()  # a notebook lives on
 
     def write(self, source: int, table: str, batch: pa.Table, note: str = "") -> Segment:
         """Write a segment that no reader sees until it is committed. Threads may call this together."""
@@ -60,14 +64,9 @@ class Writer:
         self._refuse_shared_names(source)
         before = {segment.path: segment for segment in self.segments(source.id)}
         after = {segment.path: segment for segment in self._without_overlaps(segments)}
-        if os.name == "posix":
-            with self.catalog.reporting_failures():
-                folder = os.open(self._folder / EVENTS, os.O_RDONLY)
-                try:
-                    os.fsync(folder)
-                finally:
-                    os.close(folder)
         added = [segment for path, segment in after.items() if path not in before]
+        with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+            list(threads.map(flush_to_disk, [self._folder / path for path in (*(s.path for s in added), EVENTS)]))
         self.catalog.commit(source, state, added, [segment for path, segment in before.items() if path not in after])
         self._written = [path for path in self._written if path not in after]
 

@@ -19,7 +19,7 @@ from cdckit.sources.binlog.events import Damage, Records, packed
 LENGTH_MASK = 0xFFFFFFFF
 PATCH_WITH_BASE = ord("P")  # a cell state that the decoder resolves before anything is stored
 
-_MOST_CELLS = 4 << 20  # per batch; rows of NULLs take far more room here than in the log
+_MOST_CELLS = 6 << 20  # per batch; rows of NULLs take far more room here than in the log
 _NOT_SENT = -1
 _EVENT, _POSITION, _ROW = range(3)
 # Per column, across the batch:
@@ -166,9 +166,10 @@ def locate(data: Bytes, events: Records, widths: Ints, is_json: NDArray[np.bool_
     cursor, images = np.zeros(3, np.int64), np.empty((2, columns), np.int64)
     # A row takes at least a byte. An odd count of cache lines keeps the columns' write positions from colliding.
     capacity = min(int((events["stop"] - events["body"]).sum()), _MOST_CELLS // (columns + 4)) // 16 * 16 + 8
-    while cursor[_EVENT] < len(events):
-        slots = allocate(8 * (2 * columns + 2) * capacity).view(np.int64).reshape(-1, capacity)
-        new, old, owners, steps = slots[:columns], slots[columns:-2], slots[-2], slots[-1]
+
+    def next_batch() -> Cells:
+        new, (owners, steps) = (allocate(8 * n * capacity).view(np.int64).reshape(n, -1) for n in (columns, 2))
+        old = np.empty_like(new)  # fresh pages take no memory until a column changes
         states, traits = allocate(capacity * columns).reshape(capacity, columns), np.zeros((columns, 4), np.uint8)
         inputs = (data, events, widths, json_ranks, int(is_json.sum()), cursor, images[0], images[1])
         try:
@@ -176,4 +177,7 @@ def locate(data: Bytes, events: Records, widths: Ints, is_json: NDArray[np.bool_
         except (ValueError, IndexError) as error:
             event = events[cursor[_EVENT]]
             raise Damage(f"a rows event does not fit its table ({error})", event["start"], event["commit"]) from error
-        yield Cells(new[:, :rows], old[:, :rows], states[:rows], traits, owners[:rows], steps[:rows])
+        return Cells(new[:, :rows], old[:, :rows], states[:rows], traits, owners[:rows], steps[:rows])
+
+    while cursor[_EVENT] < len(events):
+        yield next_batch()

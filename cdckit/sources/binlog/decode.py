@@ -33,10 +33,12 @@ class Layout(NamedTuple):
 def decode(
     data: Bytes, events: Records, shape: Shape, layout: Layout, prefixes: Sequence[str]
 ) -> Iterator[tuple[pa.Table, tuple[int, ...]]]:
-    """Yield each batch with the columns that some of its before-images left out."""
+    """Each batch, with the columns that some of its before-images left out."""
     widths = np.array([column.width for column in shape.columns])
     widths[: len(layout.types)] = [column.width_as(type) for column, type in zip(shape.columns, layout.types)]  # noqa: B905
-    for located in cells.locate(data, events, widths, np.array([c.type.name == "json" for c in shape.columns])):
+    is_json = np.array([column.type.name == "json" for column in shape.columns])
+
+    def batch(located: Cells) -> tuple[pa.Table, tuple[int, ...]]:
         arrays = {}
         for position, fields in enumerate(fields_for(layout.names)):
             try:
@@ -53,7 +55,9 @@ def decode(
         if spared.any():
             arrays[changes.NO_CASCADE] = pa.array(spared.take(located.owners))
         left_out = np.flatnonzero(located.traits[: len(layout.names), cells.NOT_IN_BEFORE])
-        yield pa.Table.from_arrays(list(arrays.values()), list(arrays)), tuple(left_out.tolist())
+        return pa.Table.from_arrays(list(arrays.values()), list(arrays)), tuple(left_out.tolist())
+
+    return map(batch, cells.locate(data, events, widths, is_json))  # frees the cells before a batch is written
 
 
 def stamps(events: Records, steps: Ints, prefixes: Sequence[str], owners: Ints | None = None) -> dict[str, pa.Array]:
@@ -71,7 +75,9 @@ def stamps(events: Records, steps: Ints, prefixes: Sequence[str], owners: Ints |
         origins = per_row(events["origin"].astype(np.int32))
         named = None if origins.all() else pa.py_buffer(np.packbits(origins != 0, bitorder="little"))
         indices = from_numpy(origins, pa.int32(), named)
-        arrays[changes.TXN_PREFIX] = pa.DictionaryArray.from_arrays(indices, pa.array(prefixes), safe=False)
+        arrays[changes.TXN_PREFIX] = pa.DictionaryArray.from_arrays(
+            indices, changes.from_texts(list(prefixes)), safe=False
+        )
         arrays[changes.TXN_NUMBER] = from_numpy(per_row(events["number"]), pa.int64(), named)
     return arrays
 

@@ -225,8 +225,8 @@ def _fill_doubles(marked: Bytes, offsets: Ints, doubles: Bytes, bounds: Ints, ou
 def print_json(data: Bytes, slots: Ints, is_diff: Bytes) -> tuple[Bytes, Ints]:
     """The text and its offsets. The rows that `is_diff` marks become patches, as `json_patch` reads them."""
     size = int((slots & LENGTH_MASK).sum())
-    out, offsets = allocate(_GROWTH * size), np.zeros(len(slots) + 1, np.int64)
-    doubles = allocate(size // 8 * 8 + 8).view(np.int64)  # their count, then their bits
+    out, offsets = np.empty(_GROWTH * size, np.uint8), np.zeros(len(slots) + 1, np.int64)
+    doubles = np.empty(size // 8 + 1, np.int64)  # their count, then their bits
     doubles[0] = 0
     _write(data, slots, is_diff, np.empty((_DEEPEST, 3), np.int64), doubles, out, offsets)
     if count := int(doubles[0]):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdckit.model.buffers import SLACK, copy_ranges, from_strings, to_strings
-from cdckit.model.changes import Values, from_numpy
+from cdckit.model.changes import Values, from_numpy, from_texts
 from cdckit.model.jit import Ints
 from cdckit.sources.binlog.table_map import ADDRESS_BYTES
 from cdckit.sources.mysql.definitions import BINARIES, INTEGER_BYTES, TEXTS, DataType
@@ -100,7 +100,7 @@ def _enum(raw: pa.Array, type: DataType) -> Values:
     indices = np.where(odd, 0, numbers)
     if "" in members:  # number 0, the mark of a refused value, reads the same as that member
         odd |= numbers == 0
-    labels = pa.array(["", *members], pa.string())
+    labels = from_texts(["", *members])
     indices = from_numpy(indices.astype(np.int32), pa.int32(), raw.buffers()[0])
     return Values(pa.DictionaryArray.from_arrays(indices, labels, safe=False), _numbers_where(odd, raw))
 

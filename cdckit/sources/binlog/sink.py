@@ -25,11 +25,11 @@ from cdckit.sources.mysql.transcode import to_text
 from cdckit.store.segments import STATEMENTS, TRANSACTIONS, Segment
 from cdckit.store.writer import Writer
 
-WORKERS = min(os.cpu_count() or 1, 8)
+WORKERS = min(os.cpu_count() or 1, 4)  # more would outrun the one thread that reads, and only take memory
 
-_SMALLEST_POOL, _LARGEST_POOL = 32 << 20, 256 << 20
+_SMALLEST_POOL, _LARGEST_POOL = 128 << 20, 256 << 20
 _WORTH_A_FILE = 3 << 20  # of rows events per table; below it a file's fixed costs dominate
-_LARGEST_PIECE = 16 << 20
+_LARGEST_PIECE = 48 << 20
 _MOST_TRANSACTIONS = 1 << 18
 
 
@@ -44,8 +44,8 @@ class Sink:
     def add(self, parcel: Parcel) -> None:
         if not self._pool.has_room(parcel):
             tables = np.count_nonzero(np.bincount(self._pool.entries()["shape"] - TEXT))
-            capacity = max(min(tables * _WORTH_A_FILE, _LARGEST_POOL), _SMALLEST_POOL)
-            if capacity < 2 * self._pool.size:
+            capacity = _LARGEST_POOL if tables * _WORTH_A_FILE > _SMALLEST_POOL else _SMALLEST_POOL
+            if capacity < self._pool.size + _SMALLEST_POOL // 2:
                 self._flush_rows()
             self._pool.grow(max(capacity, self._pool.size + size_of(parcel.entries)))
         self._pool.add(parcel)
@@ -83,8 +83,8 @@ class Sink:
             if piece["shape"][0] != TEXT:
                 self._ledger.sight(int(piece["shape"][0]), _first_seq(piece))
         self._running.append((pool.size, [self._submit(pool.data, piece) for piece in pieces]))
-        most = max(WORKERS * _SMALLEST_POOL, pool.size) + _SMALLEST_POOL
-        self._wait(lambda: sum(size for size, _ in self._running) > most)
+        # The workers have this pool to go on with, so the next one can wait for the memory of those before it.
+        self._wait(lambda: sum(size for size, _ in self._running) > max(pool.size, _SMALLEST_POOL))
 
     def _pieces(self, entries: Records) -> Iterator[Records]:
         """Runs of one table's events, of one shape, with no DDL inside."""
