@@ -45,7 +45,7 @@ _DECORATION = re.compile(
 def read_schema(text: str, origin: str, server: Session = USUAL_SERVER) -> list[tuple[TableName, TableDefinition]]:
     """The tables as the text leaves them. `server` is the one to assume where no header names it."""
     text = _without_decoration(text.removeprefix("\ufeff"))
-    schema = _Schema(_session_of(text[:_HEADER_LENGTH], server))
+    schema = Schema(session_of(text[:_HEADER_LENGTH], server))
     for start, end in _statements(text):
         try:
             if not _ROWS.match(text, start):
@@ -59,7 +59,7 @@ def read_schema(text: str, origin: str, server: Session = USUAL_SERVER) -> list[
     return list(schema.tables.items())
 
 
-class _Schema:
+class Schema:
     """Runs statements as a server would, on definitions alone."""
 
     def __init__(self, session: Session) -> None:
@@ -116,7 +116,7 @@ class _Schema:
         return replace(self.tables[statement.like], foreign_keys=())
 
 
-def _session_of(header: str, server: Session) -> Session:
+def session_of(header: str, server: Session) -> Session:
     database = _DATABASE.search(header)
     session = Session(database[1] if database else "", server.mariadb, server.version)
     if found := _VERSION.search(header):

@@ -1,0 +1,1 @@
+"""Files written by mysqldump and mariadb-dump, read as snapshots."""
