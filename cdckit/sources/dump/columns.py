@@ -34,7 +34,8 @@ def read_column(raw: pa.Array, type: DataType, client_charset: str) -> Values:
         return Values(_vectors(raw))
     text = raw.view(pa.large_string())
     if type.name in INTEGER_BYTES:
-        return interpret(text.cast(pa.uint64() if type.unsigned else pa.int64()), type)
+        size = INTEGER_BYTES[type.name]
+        return Values(text.cast(f"{'u' * type.unsigned}int{32 if size == 3 else 8 * size}"))
     if type.name in _NUMBERS:
         return Values(text.cast(_NUMBERS[type.name]))
     if type.name == "decimal":
@@ -53,7 +54,7 @@ def _texts(raw: pa.Array, type: DataType, client_charset: str) -> Values:
     holds_all = own in (sent, "ascii") or sent == "utf8mb4" or (sent == "utf8mb3" and own not in _BEYOND_UTF8MB3)
     if not holds_all and pc.any(pc.match_substring(text, "?")).as_py():
         raise LostCharacters
-    if verbatim is not None and (sent != own or type.name not in TEXTS):
+    if verbatim is not None and (sent != type.charset or type.name not in TEXTS):
         raise ValueError(f"its text is not {sent}")
     return Values(text.cast(pa.string()) if type.name in _SHORT_TEXTS else text, verbatim)
 

@@ -10,7 +10,7 @@ from cdckit.sources.mysql.definitions import Session
 from cdckit.sources.mysql.schema_file import USUAL_SERVER, session_of
 
 POSITION = re.compile(
-    rb"(?:-- )?CHANGE (?:MASTER|REPLICATION SOURCE) (?:'.*?' )?TO (?P<host>.*?)"
+    rb"(?:-- )?CHANGE (?:MASTER|REPLICATION SOURCE) (?P<connection>'.*?' )?TO (?P<host>.*?)"
     rb"(?:MASTER|SOURCE)_LOG_FILE='(?P<name>.+)\.(?P<number>\d+)', *(?:MASTER|SOURCE)_LOG_POS=(?P<offset>\d+)"
 )
 
@@ -47,7 +47,7 @@ def read_position(file: InputFile) -> DumpPosition:
         line = lines.take()
         if not (found := POSITION.match(line)):
             of_a_replica |= bool(_OF_A_REPLICA.match(line))
-        elif of_a_replica or found["host"]:
+        elif of_a_replica or found["host"] or found["connection"]:
             raise BadInput(
                 "the dump's position is in the log of the server that this one replicates (`--dump-replica` or "
                 "`--dump-slave`). Dump the server whose binlog you capture, with `--source-data=2` or "
@@ -55,7 +55,8 @@ def read_position(file: InputFile) -> DumpPosition:
                 file.path,
             )
         else:
-            return DumpPosition(found["name"].decode(errors="replace"), *map(int, found.group(3, 4)), mariadb)
+            name = found["name"].decode(errors="replace")
+            return DumpPosition(name, int(found["number"]), int(found["offset"]), mariadb)
     raise BadInput(
         "the dump has no binlog position, so its rows cannot be placed in the log. Dump again with "
         "`--single-transaction --source-data=2` (`--master-data=2` on MariaDB, and on MySQL before 8.0.26). "
