@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import capture, report
+from benchmarks import capture, history, report
 
 # A suite is a module with PARTS: functions that take the number of runs and print one table.
-SUITES = {"capture": capture}
+SUITES = {"capture": capture, "history": history}
 
 
 def main() -> None:

@@ -6,8 +6,10 @@
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pymysql.constants import CLIENT
 
@@ -72,6 +74,19 @@ def folder_size(folder: Path) -> int:
 
 def recorded(name: str) -> Log:
     recipe = RECIPES[name]
+
+    def record(server: Server, home: Path) -> dict[str, int]:
+        _record(server, replace(recipe, sizes=(SMALL,), megabytes=1), home / "sample")
+        traffic = _record(server, recipe, home / "log")
+        return {"rows": traffic.rows, "transactions": traffic.transactions}
+
+    home, counts = cached(name, record)
+    tables = [f"{DATABASE}.{table.name}" for table in recipe.tables]
+    return Log(recipe.about, home / "log", home / "sample", tables=tables, **counts)
+
+
+def cached(name: str, record: Callable[[Server, Path], object]) -> tuple[Path, Any]:
+    """A recording's folder, and the counts that `record` returned when it filled it."""
     home = cache_folder("benchmarks") / name
     counts = home / "counts.json"  # written last, so that an interrupted recording is not reused
     if not counts.exists():
@@ -79,11 +94,8 @@ def recorded(name: str) -> Log:
         shutil.rmtree(home, ignore_errors=True)
         with Server(*SERVER_OPTIONS) as server:
             server.execute("ALTER INSTANCE DISABLE INNODB REDO_LOG")
-            _record(server, replace(recipe, sizes=(SMALL,), megabytes=1), home / "sample")
-            traffic = _record(server, recipe, home / "log")
-        counts.write_text(json.dumps({"rows": traffic.rows, "transactions": traffic.transactions}))
-    tables = [f"{DATABASE}.{table.name}" for table in recipe.tables]
-    return Log(recipe.about, home / "log", home / "sample", tables=tables, **json.loads(counts.read_text()))
+            counts.write_text(json.dumps(record(server, home)))
+    return home, json.loads(counts.read_text())
 
 
 def _record(server: Server, recipe: Recipe, folder: Path) -> Traffic:

@@ -79,18 +79,23 @@ def _create_table(table: Table) -> str:
 
 
 def _procedures(table: Table) -> Iterator[str]:
-    def at_row(expression: str, index: str) -> str:
-        elapsed = f"clock + FLOOR(({index} + RAND()) * {MICROSECONDS_PER_ROW})"
-        moment = f"(TIMESTAMP '2026-03-02 00:00:00' + INTERVAL {elapsed} MICROSECOND)"
-        return expression.replace("moment", moment).replace("row_id", f"(first_id + {index})")
-
-    values = ", ".join(at_row(column.inserted, "n") for column in table.columns)
-    changes = ", ".join(f"{c.name} = {at_row(c.updated, 'id - first_id')}" for c in table.columns if c.updated)
+    values = ", ".join(_at_row(column.inserted, "n") for column in table.columns)
     chosen = "id >= first_id AND id < first_id + size"
     bodies = {
         "insert": f"INSERT INTO {table.name} SELECT {values} FROM numbers WHERE n < size",
-        "update": f"UPDATE {table.name} SET {changes} WHERE {chosen}",
+        "update": f"UPDATE {table.name} SET {assignments(table, 'id - first_id')} WHERE {chosen}",
         "delete": f"DELETE FROM {table.name} WHERE {chosen}",
     }
     for operation, body in bodies.items():
         yield f"CREATE PROCEDURE {operation}_{table.name} (first_id BIGINT, size INT, clock BIGINT) {body}"
+
+
+def assignments(table: Table, index: str) -> str:
+    """The SET list of an update, in which `index` numbers the rows."""
+    return ", ".join(f"{column.name} = {_at_row(column.updated, index)}" for column in table.columns if column.updated)
+
+
+def _at_row(expression: str, index: str) -> str:
+    elapsed = f"clock + FLOOR(({index} + RAND()) * {MICROSECONDS_PER_ROW})"
+    moment = f"(TIMESTAMP '2026-03-02 00:00:00' + INTERVAL {elapsed} MICROSECOND)"
+    return expression.replace("moment", moment).replace("row_id", f"(first_id + {index})")
