@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import cdckit
-from cdckit.cli.shared import StorePath, app, point
+from cdckit.cli.shared import StorePath, app, existing, point
 
 _Patterns = list[str] | None
 
@@ -24,6 +24,7 @@ def capture(
     table: Annotated[str | None, typer.Option(help="The table's name, for a feed that carries none.")] = None,
     include: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Only these tables.")] = None,
     exclude: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Not these tables, even if included.")] = None,
+    shards: Annotated[str | None, typer.Option(metavar="REGEX", help="Cut from table names, to fold shards.")] = None,
     format: Annotated[str | None, typer.Option(help="The kind of input, if its content does not tell.")] = None,
 ) -> None:
     """Add what is new in a log to a store, which is created if missing.
@@ -40,9 +41,19 @@ def capture(
         table=table,
         include=",".join(include or ()),
         exclude=",".join(exclude or ()),
+        shards=shards,
         format=format,
     )
     print(summary)
+
+
+@app.command()
+def optimize(store: StorePath) -> None:
+    """Merge small files and build checkpoints, for quicker answers.
+
+    cdckit optimize shop.cdc
+    """
+    print(existing(store).optimize())
 
 
 @app.command()

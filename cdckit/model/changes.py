@@ -4,6 +4,7 @@ Each source column has a field with the row's value after the change (for a dele
 only where it differs, so an update of one column costs little more than an insert.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -43,12 +44,18 @@ PATCH = ord("p")  # the value is a JSON patch to a document that was not sent
 
 CHANGE_COLUMNS = (
     *("_op", "_origin", "_ts", "_seq", "_txn", "_position"),
-    *("_family", "_shard", "_before", "_changed", "_absent"),
+    *("_family", "_shard", "_before", "_changed", "_absent", "_valid_from", "_valid_to"),
 )
 _RESERVED = (*CHANGE_COLUMNS, COMMIT, STEP, CELLS, SENT, TXN_PREFIX, TXN_NUMBER, MOVED, NO_CASCADE)
-_READER_COLUMNS = ("file_index", "file_row_number", "filename")
+_READER_COLUMNS = ("file_index", "file_row_number", "filename", "_number", "_replaced_at")
 
 TIMESTAMP = pa.timestamp("us", "UTC")
+INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
+_ARROW_TYPES = {
+    **{"BOOLEAN": pa.bool_(), "FLOAT": pa.float32(), "DOUBLE": pa.float64(), "BLOB": pa.large_binary()},
+    **{"VARCHAR": pa.large_string(), "JSON": pa.large_string(), "DATE": pa.date32(), "TIME": pa.time64("us")},
+    **{"TIMESTAMP": pa.timestamp("us"), "TIMESTAMPTZ": TIMESTAMP, "INTERVAL": pa.int64()},
+}
 States = NDArray[np.uint8]  # rows by columns
 
 
@@ -105,6 +112,17 @@ def fields_for(names: tuple[str, ...]) -> list[Fields]:
 def from_numpy(values: NDArray[np.generic], type: pa.DataType, validity: pa.Buffer | None = None) -> pa.Array:
     """Wrap without copying, and without the import of pandas that `pa.array` brings."""
     return pa.Array.from_buffers(type, len(values), [validity, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def arrow_type(type: str) -> pa.DataType:
+    """How a column of a DuckDB type is held in a batch."""
+    if match := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", type):
+        return pa.decimal128(int(match[1]), int(match[2]))
+    if type.endswith("[]"):
+        return pa.large_list(arrow_type(type[:-2]))
+    if bits := INTEGER_BITS.get(type.removeprefix("U")):
+        return pa.type_for_alias(f"{'u' * type.startswith('U')}int{bits}")
+    return _ARROW_TYPES[type]
 
 
 def from_texts(texts: Sequence[str]) -> pa.Array:

@@ -54,6 +54,7 @@ class Version:
     key: tuple[int, ...] = ()  # column ids; a table with none is a multiset
     begins_empty: bool = False  # starts a generation: no earlier row lives on
     families: tuple[Family, ...] = ()
+    ignores_snapshot: bool = False  # it opens with a snapshot that knows less than the log does
 
     @property
     def visible(self) -> list[Column]:

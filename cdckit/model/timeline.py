@@ -54,6 +54,31 @@ class Doubt:
 
 
 @dataclass(frozen=True, slots=True)
+class Reversal:
+    """From `start` up to a snapshot the log has every change to a table, so they can be undone from the snapshot."""
+
+    table_id: int
+    start: int
+    snapshot: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cascade:
+    """A foreign key whose actions the source carries out without logging them, from `start` up to `end`."""
+
+    child: int
+    columns: tuple[int, ...]
+    parent: int
+    parent_columns: tuple[int, ...]
+    start: int
+    end: int
+    on_delete: str  # "cascade", "set null" or "restrict"
+    on_update: str
+    folds: tuple[str, ...]  # per column, what matching ignores: trailing `p`adding, `c`ase, `a`ccents
+    spreads: bool = True  # its action can set off further ones
+
+
+@dataclass(frozen=True, slots=True)
 class SchemaChange:
     table_id: int
     table: str
@@ -78,6 +103,8 @@ class Source:
     versions: tuple[Version, ...] = ()  # each table's in order
     doubts: tuple[Doubt, ...] = ()
     schema_changes: tuple[SchemaChange, ...] = ()
+    cascades: tuple[Cascade, ...] = ()
+    reversals: tuple[Reversal, ...] = ()
     assumed: bool = False  # its tables count as complete because feeds of its kind usually start with a scan
     resolved: int | None = None  # the time up to which it has promised that nothing is still to come
 

@@ -32,7 +32,7 @@ def print_result(result: Result, format: str | None) -> None:
         path = Path(folder) / "rows"
         relation.query(
             "result",
-            f"COPY (SELECT {columns} FROM result) TO {quoting.text(str(path))[1:-1]} ({_COPY_OPTIONS[format]})",
+            f"COPY (SELECT {columns} FROM result) TO {quoting.path(path)} ({_COPY_OPTIONS[format]})",
         )
         with path.open("rb") as rows:
             sys.stdout.flush()

@@ -8,9 +8,11 @@ from cdckit.model.points import Point, show_position, show_time
 from cdckit.model.schema import Inherited, Version
 from cdckit.model.timeline import NEVER, Doubt, Source
 from cdckit.query import quoting
+from cdckit.query.cells import Epoch, Rows
 from cdckit.query.cuts import Cut, cut_at
 from cdckit.query.resolved import epochs_of
-from cdckit.query.state import Rows, state
+from cdckit.query.shards import SHARD, folded
+from cdckit.query.state import state, state_before
 from cdckit.query.view import Life, View
 
 _PARTIAL = "partial=True (--partial) gives the rows that the log does show."
@@ -23,17 +25,45 @@ class TableAt:
     key: list[str]  # as the query names them
 
 
-def as_of(view: View, name: str, at: Point | None, *, partial: bool) -> TableAt:
-    cut = cut_at(view, view.source_of(name), at, within_log=not partial)
+def rows_at(view: View, name: str, at: Point | None, cut: Cut, *, partial: bool) -> tuple[Version, Rows]:
     life, version = version_at(view, name, cut.seq)
     doubts = life.doubts_at(cut.seq)
-    if doubts and not partial:
+    if doubts and (reversal := next((r for r in life.reversals if r.start <= cut.seq < r.snapshot), None)):
+        rows = _rows_before(view, life, version, cut.seq, reversal.snapshot)
+    elif doubts and not partial:
         raise incomplete(life, name, at, doubts)
-    rows = state(
-        view, epochs_of(view, life, version, cut.seq), cut.seq, life.unseen_until(cut.seq), complete=not doubts
-    )
-    if not partial and (doubt := _unknown_values(view, life, version, rows)):
-        raise incomplete(life, name, at, [doubt])
+    else:
+        epochs = epochs_of(view, life, version, cut.seq)
+        rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts)
+    if not partial:
+        refuse_unknown_values(view, life, version, rows, at, backwards=bool(doubts))
+    return version, rows
+
+
+def _rows_before(view: View, life: Life, version: Version, cut: int, snapshot: int) -> Rows:
+    index = next(index for index, each in enumerate(life.versions) if each.start == snapshot)
+    epochs = epochs_of(view, life, life.versions[index - 1], with_old=True)
+    dumped = [segment for segment in view.segments_of(life.source, life.versions[index]) if "snapshot" in segment.ops]
+    return state_before(view, [e for e in epochs if e.version.end > cut], cut, Epoch(life.versions[index], dumped))
+
+
+def as_of(view: View, name: str, at: Point | None, *, partial: bool) -> TableAt:
+    cut = cut_at(view, view.source_of(name), at, within_log=not partial)
+    if (shards := view.shards.get(name)) is None:
+        return _table_at(view, name, at, cut, partial)
+    tables = {shard: _table_at(view, shard, at, cut, partial) for shard in shards if exists(view, shard, cut.seq)}
+    if not tables:
+        version_at(view, shards[0], cut.seq)
+    key = next(iter(tables.values())).key
+    return TableAt(folded({shard: table.sql for shard, table in tables.items()}), cut, [SHARD, *key] if key else [])
+
+
+def exists(view: View, name: str, seq: int) -> bool:
+    return any(version.start <= seq < version.end for _, version in view.named[name])
+
+
+def _table_at(view: View, name: str, at: Point | None, cut: Cut, partial: bool) -> TableAt:
+    version, rows = rows_at(view, name, at, cut, partial=partial)
     names = distinct_names([*(column.name for column in version.visible), "_unknown"])
     selected = [
         f"{quoting.shown(rows.cells[column.id].value, column.type)} AS {quoting.name(shown)}"
@@ -87,22 +117,25 @@ def incomplete(life: Life, name: str, at: Point | None, doubts: list[Doubt]) -> 
     )
 
 
-def _unknown_values(view: View, life: Life, version: Version, rows: Rows) -> Doubt | None:
-    doubtful = [column for column in version.visible if rows.cells[column.id].unknown]
+def refuse_unknown_values(
+    view: View, life: Life, version: Version, rows: Rows, at: Point | None, *, backwards: bool
+) -> None:
+    doubtful = [column for column in version.visible if column.id in rows.cells and rows.cells[column.id].unknown]
     flags = [f"u{column.id}" for column in doubtful]
-    found = flags and view.fetch(f"SELECT {', '.join(flags)} FROM ({rows.sql}) WHERE {' OR '.join(flags)} LIMIT 1")
-    if not found:
-        return None
-    column = doubtful[found[0].index(True)]
-    generation = life.generation(version)
-    for each in reversed(generation[1:]):
+    if not (
+        found := flags and view.fetch(f"SELECT {', '.join(flags)} FROM ({rows.sql}) WHERE {' OR '.join(flags)} LIMIT 1")
+    ):
+        return
+    column, generation = doubtful[found[0].index(True)], life.generation(version)
+    start, remedy = generation[0].start, "Set binlog_row_image=FULL on the server, or capture a snapshot."
+    cause = f"for some rows neither a row image nor a snapshot carries {column.name}, and it has no constant default"
+    if backwards:
+        cause = f"it existed before the captured log starts, and no before-image or snapshot has every {column.name}"
+    for each in generation[1:]:
         if any(other.id == column.id and other.inherited == Inherited.UNKNOWN for other in each.columns):
+            start, remedy = each.start, "For later states, capture a snapshot."
             cause = f"an ALTER TABLE computed values of {column.name} that the log does not hold"
-            return Doubt(version.table_id, each.start, version.end, cause, "")
-    cause = (
-        f"the log's partial row images never carry {column.name} for some rows, and its default is not a known constant"
-    )
-    return Doubt(version.table_id, generation[0].start, version.end, cause, "Give the table's definition as schema.")
+    raise incomplete(life, version.name, at, [Doubt(version.table_id, start, generation[-1].end, cause, remedy)])
 
 
 def _unknown_names(version: Version, rows: Rows) -> str:

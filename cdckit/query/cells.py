@@ -42,6 +42,9 @@ class Epoch:
     def has(self, op: str) -> bool:
         return any(op in segment.ops for segment in self.segments)
 
+    def within(self, after: int, through: int) -> "Epoch":
+        return Epoch(self.version, [s for s in self.segments if s.last > after and s.first <= through])
+
     def after(self) -> Row:
         """The row after a change, or the row that it deleted."""
         lacking = {position for segment in self.segments for position in segment.lacking}
@@ -62,6 +65,17 @@ class Epoch:
                 choose = f"CASE WHEN {state_is(position, changes.CHANGED)} THEN {{}} ELSE {{}} END".format
                 verbatim = (cell.verbatim or old_verbatim) and choose(old_verbatim or "NULL", cell.verbatim or "NULL")
                 row[column_id] = Cell(choose(quoting.name(stored.old), cell.value), verbatim, cell.unknown)
+        return row
+
+    def replaced(self) -> Row:
+        """As `before`, but with NULL and unknown for what a change replaced without telling."""
+        row = self.before()
+        for position, column_id, _ in self._columns() if any(segment.lacks_old for segment in self.segments) else ():
+            if column_id not in self.version.key:
+                unknown = f"({state_is(position, changes.ASSIGNED)} OR {state_is(position, changes.ABSENT)})"
+                row[column_id] = Cell(
+                    f"CASE WHEN NOT {unknown} THEN {row[column_id].value} END", row[column_id].verbatim, unknown
+                )
         return row
 
     def changes_any(self, column_ids: Sequence[int]) -> str | None:
@@ -119,6 +133,33 @@ def carriers(versions: Sequence[Version]) -> list[Carrier]:
                 routes[column.id] = replace(route, casts=((types[column.id], column.type), *route.casts))
         found.append(Carrier(routes))
     return found[::-1]
+
+
+def carrier_back(versions: Sequence[Version]) -> Carrier:
+    """From the last of a table's consecutive versions to the first, for rows that were there in both."""
+    forwards, routes = carriers(versions)[0].routes, {}
+    for column in versions[0].columns:
+        route = forwards.get(column.id)
+        if route and not route.fixed:
+            routes[column.id] = _Route(tuple((new, old) for old, new in reversed(route.casts)))
+        else:
+            routes[column.id] = _Route(fixed=Cell(quoting.null(column.type), None, "true"))
+    return Carrier(routes)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A query with the columns that `cells` names, and `stale` for rows that may have changed unseen."""
+
+    sql: str
+    cells: Row
+
+    def select(self, names: Row, row: Row | None = None) -> str:
+        return f"SELECT {', '.join([*select_as(self.cells if row is None else row, names), 'stale'])} FROM ({self.sql})"
+
+    def carried(self, carry: Carrier) -> "Rows":
+        row = carry(self.cells)
+        return Rows(self.select(named([row]), row), named([row]))
 
 
 def named(rows: Sequence[Row]) -> Row:

@@ -20,7 +20,7 @@ from cdckit.model.points import (
     show_time,
     split_id,
 )
-from cdckit.model.timeline import RANKS, Notation, Source, end_of, seq_of
+from cdckit.model.timeline import NEVER, RANKS, Notation, Source, end_of, seq_of
 from cdckit.query import quoting
 from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
@@ -65,6 +65,25 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
     return log.cut(min(seq, log.end))
 
 
+def span_between(view: View, source: Source, since: Point | None, until: Point | None) -> tuple[int, int]:
+    """The seq after which, and the seq through which, changes count."""
+    return (
+        -1 if since is None else cut_at(view, source, since).seq,
+        NEVER if until is None else cut_at(view, source, until).seq,
+    )
+
+
+def time_at(view: View, source: Source, seq: int) -> int | None:
+    """When a place in the log was reached, as nearly as is known."""
+    if change := next((change for change in source.schema_changes if change.seq == seq), None):
+        return change.ts
+    for span in source.spans:
+        if seq in (span.start, span.end + 1):
+            return span.start_ts if seq == span.start else span.end_ts
+    log = _Log(view, source)
+    return log.cut(log.end_of_unit(seq)).ts or next((span.start_ts for span in source.spans), None)
+
+
 class _Log:
     """A source's commit order: from its list of transactions or, if it keeps none, from its tables' changes."""
 
@@ -73,9 +92,9 @@ class _Log:
         listed = view.segments(source, TRANSACTIONS)
         self._chains = [listed] if listed else view.all_segments(source)
         self.end = max([*(span.end for span in source.spans), *(c[-1].last for c in self._chains)], default=0)
-        self.end = self._end_of_unit(self.end)
+        self.end = self.end_of_unit(self.end)
 
-    def _end_of_unit(self, seq: int) -> int:
+    def end_of_unit(self, seq: int) -> int:
         return seq - seq % self._source.unit + self._source.unit - 1
 
     def _ask(self, segments: Iterable[Segment], select: Callable[[Segment, str], str]) -> list[tuple[Any, ...]]:
@@ -106,7 +125,7 @@ class _Log:
     def find_time(self, micros: int) -> int:
         """Everything before the first transaction that committed later."""
         source = self._source
-        if source.clock == "none":
+        if source.clock == "none" or source.reached is None:
             cause, remedy = f"{source.label} has no timestamps", "Leave the point out, or capture a feed that has them."
             raise IncompleteHistory(f"A time cannot be placed: {cause}. {remedy}", None, cause, "", remedy)
         starts = [ts for ts in (*(s.start_ts for s in source.spans[:1]), *(c[0].first_ts for c in self._chains)) if ts]
@@ -120,7 +139,8 @@ class _Log:
         seqs = [int(seq) for (seq,) in found]
         if not self._view.segments(source, TRANSACTIONS):
             seqs += [change.seq for change in source.schema_changes if (change.ts or 0) > micros]
-        before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=self.end)
+        end = self.end if source.spans[-1].end_ts else max(span.end for span in source.spans if span.end_ts)
+        before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=end)
         # If a gap comes first, the time is before it only when the log was still running then.
         for span in source.spans[:-1]:
             if span.end < before_later and micros <= (span.end_ts or 0):
@@ -138,7 +158,7 @@ class _Log:
             named = " OR ".join(f"{sql(self._source, fields)} IN {spellings}" for sql in (position_sql, txn_sql))
             [(seq,)] = self._view.fetch(f"SELECT max({SEQ}) FROM {self._view.scan(chain)} WHERE {named}")
             seqs += [] if seq is None else [int(seq)]
-        return self._end_of_unit(self._latest(seqs, text))
+        return self.end_of_unit(self._latest(seqs, text))
 
     def find_gtids(self, ids: tuple[str, ...]) -> int:
         segments = [segment for chain in self._chains for segment in chain if TXN_NUMBER in segment.fields]

@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cdckit.model.changes import distinct_names
+from cdckit.model.changes import CHANGE_COLUMNS, INTEGER_BITS, distinct_names
 from cdckit.model.schema import Version
 from cdckit.query import quoting
 from cdckit.query.cells import Row
 
-_INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 _RANGES = {
-    **{name: range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for name, bits in _INTEGER_BITS.items()},
-    **{f"U{name}": range(2**bits) for name, bits in _INTEGER_BITS.items()},
+    **{name: range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for name, bits in INTEGER_BITS.items()},
+    **{f"U{name}": range(2**bits) for name, bits in INTEGER_BITS.items()},
 }
 _WIDER = {frozenset({"FLOAT", "DOUBLE"}): "DOUBLE", frozenset({"DATE", "TIMESTAMP"}): "TIMESTAMP"}
 
@@ -38,11 +37,24 @@ class Heading:
                 types[name] = common_type(column.type, types.get(name, column.type))
         return cls(types, names)
 
+    def only(self, wanted: Sequence[str]) -> "Heading":
+        types = {name: self.types[name] for name in wanted if name in self.types}
+        return Heading(types, {column: name for column, name in self.names.items() if name in types})
+
+    @property
+    def shown(self) -> list[str]:
+        """A source's name that clashes with one of ours gains an underscore."""
+        return distinct_names(list(self.types), CHANGE_COLUMNS)
+
+    def select(self, values: list[str], **ours: str) -> str:
+        theirs = (f"{value} AS {quoting.name(name)}" for value, name in zip(values, self.shown, strict=True))
+        return f"SELECT {', '.join([*theirs, *(f'{value} AS _{name}' for name, value in ours.items())])}"
+
     def values(self, version: Version, row: Row) -> list[str]:
         found = {}
         for column in version.visible:
-            name = self.names[version.table_id, column.id]
-            found[name] = quoting.converted(row[column.id].value, column.type, self.types[name])
+            if name := self.names.get((version.table_id, column.id)):
+                found[name] = quoting.converted(row[column.id].value, column.type, self.types[name])
         return [quoting.shown(found.get(name, quoting.null(type)), type) for name, type in self.types.items()]
 
     def blank(self) -> list[str]:

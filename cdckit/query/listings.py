@@ -4,11 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from cdckit.model.points import show_time
+from cdckit.model.points import show_position, show_time
 from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.as_of import span_of
 from cdckit.query.view import View
+from cdckit.store.segments import Segment
 
 
 def listing(types: dict[str, str], rows: Iterable[Sequence[object]]) -> str:
@@ -23,24 +24,53 @@ def listing(types: dict[str, str], rows: Iterable[Sequence[object]]) -> str:
 
 def tables(view: View) -> str:
     rows = []
-    for name, bearers in view.named.items():
-        life, version = bearers[-1]
-        segments = view.segments(life.source, name)
-        times = [ts for segment in segments for ts in (segment.first_ts, segment.last_ts) if ts is not None]
-        status = "dropped" if version.end < NEVER else "incomplete" if life.doubts_at(NEVER - 1) else "complete"
+    for name in view.tables:
+        (life, version), segments = view.latest(name), _segments(view, name)
+        current = [view.named[member][-1] for member in view.members(name)]
+        doubted = any(each.doubts_at(NEVER - 1) for each, _ in current)
+        status = (
+            "dropped"
+            if version.end < NEVER
+            else "incomplete"
+            if doubted
+            else "assumed"
+            if life.source.assumed
+            else "complete"
+        )
         counts = (len(version.visible), version.key_names, sum(segment.rows for segment in segments))
-        rows.append((name, *counts, min(times, default=None), max(times, default=None), status, life.source.label))
+        rows.append((name, *counts, *_times(segments), status, life.source.label))
     types = {"table": "VARCHAR", "columns": "INTEGER", "key": "VARCHAR[]", "changes": "BIGINT"}
     types |= {"first_change": "TIMESTAMPTZ", "last_change": "TIMESTAMPTZ", "history": "VARCHAR", "source": "VARCHAR"}
     return listing(types, rows)
 
 
+def schema_changes(view: View) -> str:
+    rows = [
+        (c.ts, c.table, c.kind, c.statement, c.txn, show_position(source, c.seq), source.label)
+        for source in view.contents.sources.values()
+        for c in sorted(source.schema_changes, key=lambda change: change.seq)
+    ]
+    texts = dict.fromkeys(("table", "kind", "statement", "_txn", "_position", "source"), "VARCHAR")
+    return listing({"_ts": "TIMESTAMPTZ", **texts}, rows)
+
+
 def about(view: View, name: str) -> list[str]:
     """A few sentences on what the store holds of a table."""
-    life = view.named[name][-1][0]
-    segments, ops = view.segments(life.source, name), Counter[str]()
+    life, segments, ops = view.latest(name)[0], _segments(view, name), Counter[str]()
     for segment in segments:
         ops.update(segment.ops)
-    counts = ", ".join(f"{count:,} {op}{'s' * (count != 1)}" for op, count in ops.items())
-    times = segments and f"{counts}, from {show_time(segments[0].first_ts)} to {show_time(segments[-1].last_ts)}."
-    return [times or "No changes.", *(f"Incomplete {span_of(life.source, d)}: {d.cause}." for d in life.doubts[:5])]
+    counts, (first, last) = (
+        ", ".join(f"{count:,} {op}{'s' * (count != 1)}" for op, count in ops.items()),
+        _times(segments),
+    )
+    held = (counts or "No changes") + ("" if first is None else f", from {show_time(first)} to {show_time(last)}")
+    return [f"{held}.", *(f"Incomplete {span_of(life.source, doubt)}: {doubt.cause}." for doubt in life.doubts[:5])]
+
+
+def _segments(view: View, name: str) -> list[Segment]:
+    return [segment for member in view.members(name) for segment in view.segments(view.source_of(name), member)]
+
+
+def _times(segments: list[Segment]) -> tuple[int | None, int | None]:
+    times = [ts for segment in segments for ts in (segment.first_ts, segment.last_ts) if ts is not None]
+    return min(times, default=None), max(times, default=None)

@@ -1,6 +1,6 @@
 """Names, values and types in DuckDB's SQL. Every name or value that goes into a query passes through here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cdckit.model.schema import Constant
 
@@ -16,6 +16,11 @@ def text(value: str | None) -> str:
     if value is None:
         return "NULL::VARCHAR"
     return "('" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def path(value: object) -> str:
+    """Where DuckDB takes a literal and no expression."""
+    return "'" + str(value).replace("'", "''") + "'"
 
 
 def texts(values: Iterable[str | None]) -> str:
@@ -48,6 +53,11 @@ def shown(stored: str, type: str) -> str:
 def converted(stored: str, old: str, new: str) -> str:
     """Rows that were replaced before a type changed may not fit the new one, hence TRY_CAST."""
     return stored if old == new else f"TRY_CAST({shown(stored, old)} AS {stored_type(new)})"
+
+
+def any_of(conditions: Sequence[str]) -> str:
+    half = len(conditions) // 2
+    return f"({any_of(conditions[:half])} OR {any_of(conditions[half:])})" if half else conditions[0]
 
 
 def union(selects: Iterable[str]) -> str:

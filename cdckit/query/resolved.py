@@ -1,67 +1,34 @@
 """Give queries changes that carry whole rows: the events themselves where they do, else cached stand-ins."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from cdckit.model import changes
-from cdckit.model.changes import ABSENT, SAME, ColumnChanges, States, Values, fields_for
-from cdckit.model.errors import StoreError
 from cdckit.model.schema import Version
-from cdckit.model.timeline import NEVER
-from cdckit.query import quoting
+from cdckit.model.timeline import NEVER, Cascade
 from cdckit.query.cells import Epoch
-from cdckit.query.engine import reporting_failures
-from cdckit.query.replay import Batch, Mask, choose, replay
-from cdckit.query.state import state
+from cdckit.query.resolving import Window, resolve
+from cdckit.query.triggers import Triggers, can_trigger
 from cdckit.query.view import Life, View
-from cdckit.store import cache
-from cdckit.store.parquet import read_parquet
-from cdckit.store.segments import Segment
+from cdckit.store.parquet import write_parquet
+from cdckit.store.segments import Segment, describe
 
 _RULES = b"1"  # changing how changes are resolved must change this, so that old files are not used
 _MOST_CELLS, _MOST_BYTES = 32 << 20, 48 << 20  # in memory at once; the bytes are as compressed
+_ROWS = "rows"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    segment: Segment | None  # None where resolving changed nothing
 
 
 def epochs_of(view: View, life: Life, version: Version, until: int = NEVER, *, with_old: bool = False) -> list[Epoch]:
-    """The version's generation, as far as `until`. With `with_old`, updates also tell what they replaced."""
-
-    def needs_work(segment: Segment) -> bool:
-        return bool(segment.lacking) or (with_old and segment.lacks_old)
-
-    epochs: list[Epoch] = []
-    generation = life.generation(version)
-    events = [[s for s in view.segments_of(life.source, each) if s.first <= until] for each in generation]
-    if not any(needs_work(segment) for segments in events for segment in segments):
-        return list(map(Epoch, generation, events))
-    chain = hashlib.sha256(_RULES)
-    for each, segments in zip(generation, events, strict=True):
-        chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
-        done: list[Segment] = []
-        batch: dict[str, Segment] = {}  # by digest
-        for segment in [*segments, None]:
-            if batch and not (segment and _fits(life, [*batch.values(), segment], each)):
-                resolved = _resolve(view, life, [*epochs, Epoch(each, done)], list(batch.values()))
-                with view.catalog.reporting_failures():
-                    done = done + [
-                        cache.add(view.catalog.folder, event, digest, rows) if needs_work(event) else event
-                        for (digest, event), rows in zip(batch.items(), resolved, strict=True)
-                    ]
-                batch = {}
-            if segment:
-                chain.update(f"{segment.path} {life.unseen_until(segment.first)}".encode())
-                digest = chain.hexdigest()[:24]
-                ready = cache.find(view.catalog.folder, segment, digest) if needs_work(segment) else segment
-                if ready and not batch:
-                    done.append(ready)
-                else:
-                    batch[digest] = segment
-        epochs.append(Epoch(each, done))
-    return epochs
+    """The version's generation, as far as `until`. With `with_old`, changes also tell all that they replaced."""
+    return _Resolver(view, life, with_old, ()).epochs(version, until)
 
 
 def apply_json_patches(view: View, tables: Iterable[str]) -> None:
@@ -71,86 +38,120 @@ def apply_json_patches(view: View, tables: Iterable[str]) -> None:
             epochs_of(view, life, version)
 
 
-def _fits(life: Life, batch: Sequence[Segment], version: Version) -> bool:
-    if version.families and batch[-2].last // life.source.unit == batch[-1].first // life.source.unit:
-        return True  # a row's messages in one transaction are resolved together
-    width = len(version.columns)
-    small = sum(s.rows for s in batch) * width <= _MOST_CELLS and sum(s.size for s in batch) <= _MOST_BYTES
-    return small and life.unseen_until(batch[-1].first) < batch[0].first
+@dataclass(frozen=True)
+class _Resolver:
+    view: View
+    life: Life
+    with_old: bool
+    children: tuple[Life, ...]  # the tables that are waiting for this one's deletes and key changes
 
+    def epochs(self, version: Version, until: int) -> list[Epoch]:
+        epochs: list[Epoch] = []
+        chain = hashlib.sha256(_RULES)
+        for each in self.life.generation(version):
+            chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
+            epochs.append(Epoch(each, []))
+            batch: list[Window] = []
+            for window in self._windows(each, until):
+                chain.update(window.dependencies(self.life.unseen_until(window.first)))
+                window.digest = chain.hexdigest()[:24]
+                if batch and not self._fits(batch, window):
+                    self._resolve(epochs, batch)
+                    batch = []
+                if batch or (ready := self._ready(window)) is None:
+                    batch.append(window)
+                else:
+                    epochs[-1] = Epoch(each, epochs[-1].segments + ready)
+            if batch:
+                self._resolve(epochs, batch)
+        return epochs
 
-def _resolve(view: View, life: Life, epochs: list[Epoch], segments: list[Segment]) -> list[pa.Table]:
-    version, stored = epochs[-1].version, fields_for(tuple(epochs[-1].version.names))
-    batches = [read_parquet(view.catalog.folder / segment.path) for segment in segments]
-    seed, seed_states = _seed(view, life, epochs, segments)
-    events = pa.concat_tables(batches, promote_options="permissive")
-    seed = seed.cast(pa.schema([events.field(f.name) if f.name in events.schema.names else f for f in seed.schema]))
-    rows = pa.concat_tables([seed, events], promote_options="permissive")
-    states = np.asfortranarray(np.concatenate([seed_states, changes.decode_states(events)]))
-    ops = np.append(np.full(len(seed), changes.SNAPSHOT, np.int8), changes.decode_ops(events))
-    moved = rows[changes.MOVED].fill_null(False).to_numpy() if changes.MOVED in rows.schema.names else ops < 0
-    commits, units = events[changes.COMMIT].to_numpy(), events[changes.STEP].to_numpy() // life.source.unit
-    begins = (np.diff(commits, prepend=-1) != 0) | (np.diff(units, prepend=-1) != 0)
-    transactions = np.append(np.zeros(len(seed), np.int64), begins.cumsum())
-    replayed = Batch([ColumnChanges.read(rows, fields) for fields in stored], states, ops, moved, transactions)
-    markers = version.positions(family.marker for family in version.families if family.marker is not None)
-    try:
-        replay(
-            replayed, version.key_positions, markers, lambda new_rows: _fill_defaults(view, version, replayed, new_rows)
+    def _windows(self, version: Version, until: int) -> Iterator[Window]:
+        """Each segment with the stretch before it, and the stretch after the last: cascades may fall anywhere."""
+        segments = self.view.segments_of(self.life.source, version)
+        ends = [(segment, segment.last) for segment in segments] + [(None, version.end - 1)]
+        reach = next((end for _, end in ends if end >= until), version.end - 1)
+        triggers = [found for cascade in self._cascades() for found in self._triggers(cascade, version.start, reach)]
+        after = version.start - 1
+        for segment, through in ends:
+            inside = [part for whole in triggers if (part := whole.within(after, through))]
+            window = Window(segment, after, through, inside)
+            if (segment or window.has_triggers) and window.first <= until:
+                yield window
+            after = through
+
+    def _cascades(self) -> list[Cascade]:
+        """In a cycle of foreign keys, a table's second turn leaves out those that lead no further."""
+        turn = self.children.count(self.life)
+        return [cascade for cascade in self.life.cascades if turn == 0 or (turn == 1 and cascade.spreads)]
+
+    def _triggers(self, cascade: Cascade, start: int, through: int) -> Iterator[Triggers]:
+        parent, start, through = (
+            self.life.parents[cascade.parent],
+            max(start, cascade.start),
+            min(through, cascade.end - 1),
         )
-    except (ValueError, IndexError) as error:
-        raise StoreError(
-            f"A partial JSON update of {version.name} does not fit the document before it ({error}). "
-            "The table was changed without logging, or the log is damaged. Capture a log from after that."
-        ) from error
-    arrays = {
-        name: array
-        for c, fields in zip(replayed.columns, stored, strict=True)
-        for name, array in c.arrays(fields).items()
-    }
-    whole = pa.table({**arrays, changes.CELLS: changes.encode_states(states), changes.OP: changes.encode_ops(ops)})
-    resolved, start = [], len(seed)
-    for batch in batches:
-        part = whole.slice(start, len(batch))
-        parts = {name: batch[name] for name in batch.schema.names} | {changes.SENT: batch[changes.CELLS]}
-        resolved.append(pa.table(parts | {name: part[name] for name in part.schema.names}))
-        start += len(batch)
-    return resolved
+        if start > through or not can_trigger(self.view, parent):
+            return
+        for version in parent.generation_ends(start, through):
+            if parent is self.life:  # it finds its own as it goes; the events tell whether there may be any
+                epochs = [
+                    Epoch(each, self.view.segments_of(parent.source, each)) for each in parent.generation(version)
+                ]
+            else:
+                with_old = not set(cascade.parent_columns) <= set(version.key)
+                epochs = _Resolver(self.view, parent, with_old, (*self.children, self.life)).epochs(version, through)
+            for epoch in epochs:
+                if found := Triggers(cascade, epoch, start - 1, through).within(start - 1, through):
+                    yield found
+        if parent is self.life and len(self.life.cascades) > 1:  # another key's cascade may set this one off
+            yield Triggers(cascade, Epoch(self.life.versions[-1], []), start - 1, through)
 
+    def _needs_work(self, window: Window) -> bool:
+        return bool(window.segment and (window.segment.lacking or (self.with_old and window.segment.lacks_old)))
 
-def _seed(view: View, life: Life, epochs: list[Epoch], segments: list[Segment]) -> tuple[pa.Table, States]:
-    """The rows that these changes touch, as they were before them."""
-    version, first = epochs[-1].version, segments[0].first
-    rows = state(view, epochs, NEVER, life.unseen_until(first), complete=not life.doubts_at(first))
-    before = Epoch(version, segments).before()
-    touched = ", ".join(f"{before[column_id].value} AS k{column_id}" for column_id in version.key) or "NULL"
-    same = " AND ".join(
-        f"c{c} IS NOT DISTINCT FROM k{c} AND NOT {rows.cells[c].unknown or 'false'}" for c in version.key
-    )
-    selected = []
-    for column, fields in zip(version.columns, fields_for(tuple(version.names)), strict=True):
-        cell = rows.cells[column.id]
-        selected.append(f"{cell.value} AS {quoting.name(fields.value)}")
-        selected += [f"{cell.verbatim} AS {quoting.name(fields.verbatim)}"] if cell.verbatim else []
-    unknown = [
-        f"{rows.cells[c.id].unknown or 'false'} OR {'false' if c.id in version.key else 'stale'}"
-        for c in version.columns
-    ]
-    sql = (
-        f"SELECT {', '.join(selected)}, [{', '.join(unknown)}] AS {changes.CELLS} FROM ({rows.sql}) "
-        f"SEMI JOIN (SELECT {touched} FROM {view.scan(segments)} WHERE {changes.OP} <> 'insert') ON {same or 'false'}"
-    )
-    with reporting_failures():
-        seed = view.relation(sql).to_arrow_table()
-    flags = seed[changes.CELLS].combine_chunks().flatten().to_numpy(zero_copy_only=False)
-    states = np.where(flags, ABSENT, SAME).astype(np.uint8).reshape(-1, len(version.columns))
-    return seed.drop_columns([changes.CELLS]), states
+    def _name(self, window: Window) -> str:
+        """A window that needs work only for its old values shares no entry with one that may need none."""
+        slot = f"{self.life.source.id} {self.life.versions[0].name} {window.after} {self._needs_work(window)}"
+        return f"{hashlib.sha256(slot.encode()).hexdigest()[:16]}-{window.digest}"
 
+    def _ready(self, window: Window) -> list[Segment] | None:
+        segment = window.segment
+        if self._needs_work(window) or window.has_triggers:
+            if (entry := self.view.cache.find(self._name(window), _Entry)) is None:
+                return None
+            if entry.segment:
+                segment = replace(entry.segment, path=self.view.cache.path(self._name(window), _ROWS))
+        return [replace(segment, digest=window.digest)] if segment else []
 
-def _fill_defaults(view: View, version: Version, batch: Batch, new_rows: Mask) -> None:
-    for position, column in enumerate(version.columns):
-        if column.default and (omitted := new_rows & (batch.states[:, position] == ABSENT)).any():
-            new = batch.columns[position].new
-            default = view.relation(f"SELECT {quoting.constant(column.default, column.type)}").to_arrow_table()
-            batch.columns[position].new = choose(omitted, Values(default[0].cast(new.typed.type)[0]), new)
-            batch.states[omitted, position] = SAME
+    def _fits(self, batch: Sequence[Window], window: Window) -> bool:
+        segments = [each.segment for each in (*batch, window) if each.segment]
+        unit = self.life.source.unit
+        if batch[-1].through // unit == window.first // unit and any(each.families for each in self.life.versions):
+            return True  # a row's messages in one transaction are resolved together
+        small = (
+            sum(s.rows * len(s.fields) for s in segments) <= _MOST_CELLS
+            and sum(s.size for s in segments) <= _MOST_BYTES
+        )
+        return small and self.life.unseen_until(window.first) < batch[0].first
+
+    def _resolve(self, epochs: list[Epoch], batch: list[Window]) -> None:
+        done = list(epochs[-1].segments)
+        for window, (rows, derived) in zip(batch, resolve(self.view, self.life, epochs, batch), strict=True):
+            if self._ready(window) is None:
+                with self.view.catalog.reporting_failures():
+                    self._save(
+                        self._name(window), epochs[-1].version, rows if derived or self._needs_work(window) else None
+                    )
+            done += self._ready(window) or []
+        epochs[-1] = Epoch(epochs[-1].version, done)
+
+    def _save(self, name: str, version: Version, rows: pa.Table | None) -> None:
+        if rows is None:
+            return self.view.cache.add(name, {}, lambda: _Entry(None))
+        sizes: list[int] = []
+        return self.view.cache.add(
+            name,
+            {_ROWS: lambda path: sizes.append(write_parquet(rows, path))},
+            lambda: _Entry(describe(rows, name, self.life.source.id, version.name, sizes[0])),
+        )

@@ -3,9 +3,8 @@
 sqlglot only finds the places. The rest of the text reaches DuckDB as it was typed.
 """
 
-import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import duckdb
@@ -16,7 +15,11 @@ from sqlglot.tokens import TokenType
 
 from cdckit.model.errors import BadQuery
 from cdckit.model.points import Point
-from cdckit.query import quoting
+from cdckit.query import functions, quoting
+from cdckit.query.as_of import as_of
+from cdckit.query.cuts import Cut
+from cdckit.query.functions import FUNCTIONS
+from cdckit.query.result import Result
 from cdckit.query.view import View
 
 Edit = tuple[int, int, str]
@@ -25,18 +28,34 @@ _EXPLAIN = re.compile(r"(?i)\s*EXPLAIN(\s+ANALY[SZ]E)?\b")
 _NAMED_ARGUMENT = exp.Kwarg | exp.PropertyEQ | exp.EQ
 
 
-class Rewriter:
-    def __init__(
-        self, view: View, state: Callable[[str, Point | None], str], functions: Mapping[str, Callable[..., str]]
-    ) -> None:
-        self._view, self._state, self._functions = view, state, functions
+def run(view: View, query: str, at: Point | None, partial: bool) -> Result:
+    rewriter = _Rewriter(view, at, partial)
+    rewritten = rewriter.rewrite(query)
+    try:
+        return Result(view, rewritten, cut=rewriter.cuts.pop() if len(rewriter.cuts) == 1 else None)
+    except BadQuery as error:
+        for name in rewriter.unknown if isinstance(error.__cause__, duckdb.CatalogException) else ():
+            if re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", str(error)):
+                view.full_name(name)  # says which tables there are
+        raise
+
+
+class _Rewriter:
+    def __init__(self, view: View, at: Point | None, partial: bool) -> None:
+        self._view, self._at, self._partial = view, at, partial
+        self.cuts: set[Cut] = set()
         self.unknown: list[str] = []  # names that are left for DuckDB to find
+
+    def _state(self, name: str, own: Point | None) -> str:
+        table = as_of(self._view, name, self._at if own is None else own, partial=self._partial)
+        self.cuts.add(table.cut)
+        return table.sql
 
     def rewrite(self, query: str) -> str:
         if explain := _EXPLAIN.match(query):
             return explain[0] + self.rewrite(query[explain.end() :])
         if re.fullmatch(r"(?i)\s*SHOW\s+(ALL\s+)?TABLES\s*;?\s*", query):
-            return self._functions["tables"]()
+            return FUNCTIONS["tables"](self._view)
         try:
             self._tokens = DuckDB().tokenize(query)
             statements = [statement for statement in DuckDB().parser().parse(self._tokens, query) if statement]
@@ -59,7 +78,7 @@ class Rewriter:
     def _edits(self, statement: Any) -> Iterator[Edit]:
         replaced = set()
         for table in statement.find_all(exp.Table):
-            if isinstance(table.this, exp.Anonymous) and table.this.name.lower() in self._functions:
+            if isinstance(table.this, exp.Anonymous) and table.this.name.lower() in FUNCTIONS:
                 start = table.this.meta["start"]
                 yield (
                     start,
@@ -107,23 +126,21 @@ class Rewriter:
         return token.end + 1
 
     def _call(self, call: Any) -> str:
-        function = self._functions[call.name.lower()]
         given = [self._evaluate(item) for item in call.expressions if not isinstance(item, _NAMED_ARGUMENT)]
         named = {
             i.this.name.lower(): self._evaluate(i.expression)
             for i in call.expressions
             if isinstance(i, _NAMED_ARGUMENT)
         }
-        try:
-            inspect.signature(function).bind(*given, **named)
-        except TypeError as error:
-            raise BadQuery(f"{call.name}({', '.join(inspect.signature(function).parameters)}): {error}.") from None
-        return function(*given, **named)
+        defaults = {"at": self._at, "until": self._at, "end": self._at, "partial": self._partial}
+        return functions.call(self._view, call.name.lower(), given, named, defaults)
 
     def _evaluate(self, expression: Any) -> Any:
+        if expression.is_int:
+            return expression.to_py()
         if expression.is_string:
             return expression.name
-        inner = Rewriter(self._view, self._state, self._functions)
+        inner = _Rewriter(self._view, self._at, self._partial)
         return self._view.fetch(inner.rewrite(f"SELECT {expression.sql('duckdb')}"))[0][0]
 
 

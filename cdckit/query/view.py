@@ -2,20 +2,24 @@
 
 import difflib
 import glob
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from cdckit.model.errors import UnknownTable
 from cdckit.model.schema import Version
-from cdckit.model.timeline import Doubt, Source
+from cdckit.model.timeline import NEVER, Cascade, Doubt, Reversal, Source
 from cdckit.query import quoting
 from cdckit.query.engine import reporting_failures
+from cdckit.store.cache import Cache
 from cdckit.store.catalog import Catalog, Contents
 from cdckit.store.segments import Segment
 
@@ -27,6 +31,18 @@ class Life:
     source: Source
     versions: list[Version] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
+    reversals: list[Reversal] = field(default_factory=list)
+    cascades: list[Cascade] = field(default_factory=list)  # into this table
+    parents: dict[int, "Life"] = field(default_factory=dict)
+
+    def generation_ends(self, start: int = 0, through: int = NEVER) -> list[Version]:
+        """Among the versions that overlap a stretch, the last of each generation."""
+        versions = [version for version in self.versions if version.end > start and version.start <= through]
+        return [
+            version
+            for version, following in zip_longest(versions, versions[1:])
+            if not following or following.begins_empty
+        ]
 
     def generation(self, version: Version) -> list[Version]:
         """The versions whose rows can live on into this one, ending with it."""
@@ -51,7 +67,23 @@ def _by_name(contents: Contents) -> dict[str, list[tuple[Life, Version]]]:
             named[version.name].append((lives[version.table_id], version))
         for doubt in source.doubts:
             lives[doubt.table_id].doubts.append(doubt)
+        for reversal in source.reversals:
+            lives[reversal.table_id].reversals.append(reversal)
+        for cascade in source.cascades:
+            lives[cascade.child].cascades.append(cascade)
+            lives[cascade.child].parents[cascade.parent] = lives[cascade.parent]
     return {name: sorted(named[name], key=lambda pair: (pair[1].start, pair[1].end)) for name in sorted(named)}
+
+
+@lru_cache(maxsize=4)
+def _shards(contents: Contents) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    named = _by_name(contents)
+    for name in named:
+        groups[re.sub(contents.settings.shards, "", name)].append(name)
+    # Positions of different sources cannot be compared, so their tables stay apart.
+    one_source = (name for name, members in groups.items() if len({named[m][0][0].source.id for m in members}) == 1)
+    return {name: groups[name] for name in one_source if groups[name] != [name]}
 
 
 class View:
@@ -59,15 +91,29 @@ class View:
         self.catalog = catalog
         self._engine = engine
         self._lease = catalog.lease()
+        self.cache = Cache(catalog.folder)
         self.contents = catalog.contents()
         self.named = _by_name(self.contents)  # the tables that bore each name, in order
+        self.shards = _shards(self.contents)  # by the name of the table that they fold into
+
+    @property
+    def tables(self) -> list[str]:
+        """The names to list. A shard can still be asked for by its own."""
+        hidden = {shard for shards in self.shards.values() for shard in shards}
+        return sorted((self.named.keys() - hidden) | self.shards.keys())
+
+    def members(self, name: str) -> list[str]:
+        return self.shards.get(name, [name])
+
+    def latest(self, name: str) -> tuple[Life, Version]:
+        return max((self.named[member][-1] for member in self.members(name)), key=lambda bearer: bearer[1].end)
 
     def find(self, given: str) -> str | None:
         """A table's full name. The database may be left out, and letter case ignored, where that leaves one table."""
-        if given in self.named:
+        if given in self.named or given in self.shards:
             return given
         for fold in (str, str.lower):
-            matches = [name for name in self.named if fold(f".{name}").endswith(fold(f".{given}"))]
+            matches = [name for name in self.named | self.shards if fold(f".{name}").endswith(fold(f".{given}"))]
             if len(matches) > 1:
                 raise UnknownTable(f"{given!r} could be {' or '.join(matches[:5])}. Give the full name.")
             if matches:
@@ -77,12 +123,12 @@ class View:
     def full_name(self, given: str) -> str:
         if name := self.find(given):
             return name
-        close = difflib.get_close_matches(given, self.named, 1)
+        close = difflib.get_close_matches(given, self.tables, 1)
         advice = f"Did you mean {close[0]}?" if close else "tables() lists them." if self.named else "Capture a log."
         raise UnknownTable(f"The store has no table {given!r}. {advice}")
 
     def source_of(self, name: str) -> Source:
-        return self.named[name][0][0].source
+        return self.latest(name)[0].source
 
     def segments(self, source: Source, table: str) -> list[Segment]:
         return self.contents.segments.get((source.id, table), [])
@@ -94,13 +140,20 @@ class View:
     def segments_of(self, source: Source, version: Version) -> list[Segment]:
         segments = self.segments(source, version.name)
         start, stop = (bisect_left(segments, seq, key=lambda s: s.first) for seq in (version.start, version.end))
-        return segments[start:stop]
+        return [s for s in segments[start:stop] if not (version.ignores_snapshot and "snapshot" in s.ops)]
 
     def scan(self, segments: Iterable[Segment]) -> str:
         listed = list(segments)
-        paths = ", ".join(quoting.text(glob.escape(str(self.catalog.folder / segment.path))) for segment in listed)
         differ = any(segment.fields != listed[0].fields for segment in listed)
-        return f"read_parquet([{paths}], union_by_name = {differ}, hive_partitioning = false)"
+        return self.read(*(str(self.catalog.folder / segment.path) for segment in listed), differ=differ)
+
+    def read(self, *paths: str, differ: bool = False) -> str:
+        listed = ", ".join(quoting.path(glob.escape(path)) for path in paths)
+        return f"read_parquet([{listed}], union_by_name = {differ}, hive_partitioning = false)"
+
+    def arrow(self, sql: str) -> pa.Table:
+        with reporting_failures():
+            return self.relation(sql).to_arrow_table()
 
     def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
         """On a connection of its own, so that results and threads do not disturb each other."""

@@ -8,7 +8,7 @@ from typing import Any
 from numba.core import event
 from tqdm.auto import tqdm
 
-_QUIET_SECONDS = 0.3
+from cdckit.model.progress import progress_bar
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -26,17 +26,5 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[int], object]]:
     """Yield a function that counts bytes as done."""
-    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    with (
-        tqdm(
-            total=total,
-            desc="capture",
-            unit="B",
-            unit_scale=True,
-            leave=False,
-            delay=_QUIET_SECONDS,
-            disable=not watched,
-        ) as bar,
-        event.install_listener("numba:compile", _CompileNotice()),
-    ):
-        yield bar.update
+    with progress_bar("capture", total, "B") as advance, event.install_listener("numba:compile", _CompileNotice()):
+        yield advance

@@ -1,24 +1,25 @@
-"""The resolved layer's files. Any reader may add one, and all can be deleted: they are rebuilt from the events.
+"""The resolved layer's files. Any reader may add some, and all can be deleted: they are rebuilt from the events.
 
-A file stands in for one segment of events, and is named after it and after a digest of all that it depends on.
+An entry is a JSON record and the Parquet files that it describes. It is named `slot-digest`: what it stands for, and
+a digest of all that it depends on. So an entry is never wrong, only unused.
 """
 
 import atexit
-import contextlib
 import os
 import shutil
 import tempfile
 import uuid
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from cdckit.store.catalog import RESOLVED
-from cdckit.store.parquet import flush_to_disk, write_parquet
-from cdckit.store.segments import Segment, describe
+from cdckit.store.parquet import flush_to_disk
+
+_Record = TypeVar("_Record")
 
 
 @cache
@@ -28,45 +29,53 @@ def _scratch() -> Path:
     return Path(folder)
 
 
-def _path(store: Path, segment: Segment, digest: str) -> Path:
-    return store / RESOLVED / f"{Path(segment.path).stem}-{digest}.parquet"
+class Cache:
+    def __init__(self, store: Path) -> None:
+        self._own = store / RESOLVED
+        self._writable = self._own if os.access(store, os.W_OK) else _scratch()
+        self.used: set[str] = set()
+
+    @cached_property
+    def _slots(self) -> dict[str, dict[str, Path]]:
+        slots: dict[str, dict[str, Path]] = {}
+        for folder in {self._own, self._writable}:
+            for path in folder.glob("*.json"):
+                slots.setdefault(path.stem.partition("-")[0], {})[path.stem] = folder
+        return slots
+
+    def names_in(self, slot: str) -> list[str]:
+        return list(self._slots.get(slot, ()))
+
+    def path(self, name: str, part: str) -> str:
+        return str(self._slots[name.partition("-")[0]][name] / f"{name}.{part}.parquet")
+
+    def find(self, name: str, kind: type[_Record]) -> _Record | None:
+        if not (folder := self._slots.get(name.partition("-")[0], {}).get(name)):
+            return None
+        self.used.add(name)
+        return msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=kind)
+
+    def add(self, name: str, parts: Mapping[str, Callable[[Path], object]], describe: Callable[[], object]) -> None:
+        """The record appears last, and each file appears whole."""
+        self._writable.mkdir(exist_ok=True)
+        writers = {f"{name}.{part}.parquet": write for part, write in parts.items()}
+        writers[f"{name}.json"] = lambda path: path.write_bytes(msgspec.json.encode(describe()))
+        for file, write in writers.items():
+            draft, path = self._writable / f"{uuid.uuid4().hex}.tmp", self._writable / file
+            try:
+                write(draft)
+                flush_to_disk(draft)
+                if not path.exists():  # else another reader was quicker, and may be using it
+                    draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        self._slots.setdefault(name.partition("-")[0], {})[name] = self._writable
+        self.used.add(name)
 
 
-def _writable(store: Path) -> Path:
-    return store if os.access(store, os.W_OK) else _scratch()
-
-
-def find(store: Path, segment: Segment, digest: str) -> Segment | None:
-    for folder in dict.fromkeys([store, _writable(store)]):
-        path = _path(folder, segment, digest)
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            if path.exists():
-                return replace(
-                    msgspec.json.decode(path.with_suffix(".json").read_bytes(), type=Segment), path=str(path)
-                )
-    return None
-
-
-def add(store: Path, segment: Segment, digest: str, batch: pa.Table) -> Segment:
-    path = _path(_writable(store), segment, digest)
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
-    resolved = describe(batch, path.name, segment.source, segment.table, write_parquet(batch, draft))
-    flush_to_disk(draft)
-    with contextlib.suppress(FileExistsError):  # another reader was quicker, and may be using its file
-        if not path.exists():
-            draft.rename(path)
-    draft.unlink(missing_ok=True)
-    path.with_suffix(".json").write_bytes(msgspec.json.encode(resolved))
-    return replace(resolved, path=str(path))
-
-
-def remove_stale(store: Path, listed: set[str]) -> None:
-    """Keep, for each listed segment, only the files that stood in for it last."""
-    stems = {Path(path).stem for path in listed}
-    files = sorted((store / RESOLVED).glob("*"), key=lambda path: path.stat().st_mtime_ns)
-    newest = {path.stem.partition("-")[0]: path.stem for path in files}
-    for path in files:
-        segment = path.stem.partition("-")[0]
-        if segment not in stems or newest[segment] != path.stem:
-            path.unlink()
+def stale_files(store: Path, used: set[str] | None) -> Iterator[Path]:
+    """Those of entries outside `used` or, without it, of entries that a newer one has replaced. Records come first."""
+    files = sorted((store / RESOLVED).glob("*"), key=lambda path: (path.suffix != ".json", path.stat().st_mtime_ns))
+    if used is None:
+        used = set({path.stem.partition("-")[0]: path.stem for path in files if path.suffix == ".json"}.values())
+    return (path for path in files if path.name.partition(".")[0] not in used)

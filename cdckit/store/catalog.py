@@ -20,17 +20,26 @@ FORMAT_VERSION = 1
 CATALOG, WRITER_LOCK, READER_LOCK = "catalog.sqlite", "writer.lock", "readers.lock"
 EVENTS, RESOLVED = "events", "resolved"
 
-_Record = TypeVar("_Record", Source, Segment)
-
 _WAIT_SECONDS = 60
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS revision (token BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS sources (id INTEGER PRIMARY KEY, description TEXT NOT NULL, state BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS segments (path TEXT PRIMARY KEY, table_name TEXT NOT NULL, description TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS settings (description TEXT NOT NULL);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What users have said about how to present the tables."""
+
+    shards: str = ""  # the pattern that is cut from table names
+
+
+_Record = TypeVar("_Record", Source, Segment, Settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +49,7 @@ class Contents:
     revision: bytes | None
     sources: dict[int, Source]
     segments: dict[tuple[int, str], list[Segment]]  # by source and table name; in order, and never overlapping
+    settings: Settings
 
 
 class Catalog:
@@ -97,7 +107,8 @@ class Catalog:
                 segments = defaultdict(list)
                 for segment in sorted(_load(connection, "segments", Segment), key=lambda segment: segment.first):
                     segments[segment.source, segment.table].append(segment)
-                self._contents = Contents(revision, {source.id: source for source in sources}, dict(segments))
+                [settings] = _load(connection, "settings", Settings) or [Settings()]
+                self._contents = Contents(revision, {source.id: source for source in sources}, dict(segments), settings)
             return self._contents
 
     def state(self, source: int) -> bytes:
@@ -105,18 +116,27 @@ class Catalog:
         with self.reporting_failures(), self._connect() as connection:
             return bytes(connection.execute("SELECT state FROM sources WHERE id = ?", [source]).fetchone()[0])
 
-    def commit(self, source: Source, state: bytes, added: Iterable[Segment], removed: Iterable[Segment]) -> None:
+    @contextmanager
+    def _revising(self) -> Iterator[sqlite3.Connection]:
         with self.reporting_failures(), self._connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            connection.execute("REPLACE INTO revision (rowid, token) VALUES (1, randomblob(16))")
+            connection.execute("COMMIT")
+
+    def commit(self, source: Source, state: bytes, added: Iterable[Segment], removed: Iterable[Segment]) -> None:
+        with self._revising() as connection:
             connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
             connection.executemany("DELETE FROM segments WHERE path = ?", [[segment.path] for segment in removed])
             rows = [(segment.path, segment.table, _to_json(segment)) for segment in added]
             connection.executemany("INSERT INTO segments VALUES (?, ?, ?)", rows)
-            connection.execute("REPLACE INTO revision (rowid, token) VALUES (1, randomblob(16))")
-            connection.execute("COMMIT")
+
+    def save(self, settings: Settings) -> None:
+        with self._revising() as connection:
+            connection.execute("REPLACE INTO settings (rowid, description) VALUES (1, ?)", [_to_json(settings)])
 
 
-def _to_json(record: Source | Segment) -> str:
+def _to_json(record: Source | Segment | Settings) -> str:
     return msgspec.json.encode(record).decode()
 
 

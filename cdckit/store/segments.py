@@ -31,12 +31,14 @@ class Segment:
     lacks_old: bool  # some change does not tell all of what it replaced
     patches: bool
     note: str = ""  # for the source's own use
+    cascading: bool = False  # it has an update or a delete whose foreign-key actions are not logged
+    digest: str = ""  # set by queries: of this segment and all before it in its generation
 
 
 def describe(batch: pa.Table, path: str, source: int, table: str, size: int, note: str = "") -> Segment:
     first, last = (seq_of(batch[COMMIT][row].as_py(), batch[STEP][row].as_py()) for row in (0, -1))
     times = pc.min_max(batch[TS])
-    ops, lacking, lacks_old, patches = {}, [], False, False
+    ops, lacking, lacks_old, patches, cascading = {}, [], False, False, np.False_
     if table not in (TRANSACTIONS, STATEMENTS):
         codes, (patterns, which) = changes.decode_ops(batch), changes.distinct_states(batch)
         counts = (int(np.count_nonzero(codes == code)) for code in range(len(changes.OPS)))
@@ -47,7 +49,20 @@ def describe(batch: pa.Table, path: str, source: int, table: str, size: int, not
         if missing.any():  # what a delete leaves out has no bearing on the state
             used = np.bincount(which[codes != changes.DELETE], minlength=len(patterns)) > 0
             lacking = np.flatnonzero(missing[used].any(axis=0)).tolist()
+        cascading = (codes == changes.UPDATE) | (codes == changes.DELETE)
+        if changes.NO_CASCADE in batch.schema.names:
+            cascading &= ~batch[changes.NO_CASCADE].fill_null(False).to_numpy()
     extent = (first, last, len(batch), size, times["min"].value, times["max"].value)
     return Segment(
-        path, source, table, *extent, frozenset(batch.schema.names), ops, tuple(lacking), lacks_old, patches, note
+        path,
+        source,
+        table,
+        *extent,
+        frozenset(batch.schema.names),
+        ops,
+        tuple(lacking),
+        lacks_old,
+        patches,
+        note,
+        bool(cascading.any()),
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cdckit.model.changes import COMMIT, STEP
 from cdckit.model.errors import BadInput, StoreError
-from cdckit.model.timeline import Source
+from cdckit.model.timeline import STEPS, Source
 from cdckit.store import cache, locks
 from cdckit.store.catalog import EVENTS, READER_LOCK, WRITER_LOCK, Catalog
 from cdckit.store.parquet import flush_to_disk, read_parquet, write_parquet
@@ -32,6 +32,7 @@ class Writer:
             raise StoreError(f"Another capture is writing to {self._folder}. Wait for it to end, or stop it.")
         self._lock = lock
         self._written: list[str] = []
+        self.cache_in_use: set[str] | None = None  # if set, the resolved layer's other entries go
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +54,17 @@ class Writer:
 
     def read(self, segment: Segment) -> pa.Table:
         return read_parquet(self._folder / segment.path)
+
+    def split(self, segment: Segment, seq: int) -> list[Segment]:
+        """The changes before `seq` and the rest, as two segments."""
+        if not segment.first < seq <= segment.last:
+            return [segment]
+        batch, (commit, step) = self.read(segment), divmod(seq, STEPS)
+        commits, steps = batch[COMMIT].to_numpy(), batch[STEP].to_numpy()
+        count = int(np.count_nonzero((commits < commit) | ((commits == commit) & (steps < step))))
+        return [
+            self.write(segment.source, segment.table, part, segment.note) for part in (batch[:count], batch[count:])
+        ]
 
     def segments(self, source: int) -> list[Segment]:
         """The committed segments of a source."""
@@ -90,9 +102,10 @@ class Writer:
             else:
                 runs.append([segment])
         for runs in groups.values():
-            yield from (run[0] if len(run) == 1 else self._merge(run) for run in runs)
+            yield from (run[0] if len(run) == 1 else self.merge(run) for run in runs)
 
-    def _merge(self, run: list[Segment]) -> Segment:
+    def merge(self, run: list[Segment]) -> Segment:
+        """One segment with the changes of several, each once."""
         merged = pa.concat_tables([self.read(segment) for segment in run], promote_options="permissive")
         merged = merged.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])
         commits, steps = (np.from_dlpack(merged[name].combine_chunks()) for name in (COMMIT, STEP))
@@ -108,5 +121,6 @@ class Writer:
             for path in unlisted if no_readers else unlisted.intersection(self._written):
                 (self._folder / path).unlink()
             if no_readers:
-                cache.remove_stale(self._folder, listed)
+                for stale in cache.stale_files(self._folder, self.cache_in_use):
+                    stale.unlink()
                 no_readers.release()

@@ -1,7 +1,7 @@
 """Capture binlog files into a store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import msgspec
 
 from cdckit.model.errors import BadInput
 from cdckit.model.points import OFFSET_BITS
+from cdckit.model.progress import Advance
 from cdckit.model.summary import Summary, some_of
 from cdckit.model.timeline import Notation, Source
 from cdckit.sources.binlog.decode import relabel
@@ -18,7 +19,9 @@ from cdckit.sources.binlog.logs import Log, damaged, identify
 from cdckit.sources.binlog.reader import Reader
 from cdckit.sources.binlog.scan import Scanner
 from cdckit.sources.binlog.sink import WORKERS, Sink
+from cdckit.sources.binlog.snapshots import Dump, refuse_foreign, store_dump
 from cdckit.sources.binlog.state import State
+from cdckit.sources.dump.reader import is_dump
 from cdckit.sources.files import InputFile
 from cdckit.sources.mysql.definitions import Session
 from cdckit.sources.mysql.facts import GivenTable
@@ -32,19 +35,28 @@ KIND = "binlog"
 
 _COMMIT_EVERY = 512 << 20  # bytes of files
 
-Advance = Callable[[int], object]
-
 
 def capture(writer: Writer, files: Sequence[InputFile], options: Options, summary: Summary, advance: Advance) -> None:
     servers: dict[str, list[Log]] = defaultdict(list)
-    for file in files:
+    dumps = [Dump.of(file) for file in files if is_dump(file)]
+    for file in (file for file in files if not is_dump(file)):
         if log := identify(file):
             servers[log.identity].append(log)
         else:
             summary.notes.append(f"{file.path} holds no whole event yet. The next capture will read it.")
+    sources = set()
     for logs in servers.values():
         for sequence in _sequences(logs):
-            _capture_until_damage(writer, sequence, options, summary, advance)
+            sources.add(_capture_until_damage(writer, sequence, options, summary, advance))
+    for dump in dumps:
+        session = Session(mariadb=dump.position.mariadb)
+        sources.add(
+            _Capture(writer, *_source_of_dump(writer, dump, options.name), session, options, summary).add_dump(
+                dump, advance
+            )
+        )
+    for source in sorted(sources):
+        summary.note_doubts(writer.catalog.contents().sources[source])
 
 
 def _sequences(logs: list[Log]) -> list[list[Log]]:
@@ -64,12 +76,13 @@ def _sequences(logs: list[Log]) -> list[list[Log]]:
     return [sequence for folder in folders.values() for sequence in (_sequences(folder) if clashing else [folder])]
 
 
-def _capture_until_damage(
-    writer: Writer, logs: list[Log], options: Options, summary: Summary, advance: Advance
-) -> None:
+def _capture_until_damage(writer: Writer, logs: list[Log], options: Options, summary: Summary, advance: Advance) -> int:
     """A damaged file stops the capture, but the files before it are kept."""
+    session = Session(mariadb=logs[0].format.mariadb, version=logs[0].format.version)
     try:
-        _Capture(writer, logs, options, summary).run(advance)
+        return _Capture(writer, *_source_of_logs(writer, logs, options.name), session, options, summary).add_logs(
+            logs, advance
+        )
     except BadInput as error:
         paths = [log.file.path for log in logs]
         if error.file in paths[1:]:
@@ -77,20 +90,35 @@ def _capture_until_damage(
         raise
 
 
-def _find_source(writer: Writer, logs: list[Log], name: str | None) -> tuple[Source, State]:
+def _candidates(writer: Writer, log_name: str, name: str | None, file: InputFile) -> Iterator[tuple[Source, State]]:
+    """The sources that an input may belong to. The last is a new one."""
     sources = writer.catalog.contents().sources
     for source in sources.values():
-        if source.name == name and (name or source.identity == logs[0].identity):
-            same_kind = source.kind == KIND and source.log_name == logs[0].name
-            state = msgspec.json.decode(writer.catalog.state(source.id), type=State) if same_kind else None
-            if state and not any(_contradicts(log, state) for log in logs):
-                return source, state
-            if name:
-                problem = f"this is not the log that the store has as {name!r}. Capture it under another name."
-                raise BadInput(problem, logs[0].file.path)
-    return Source(
-        max(sources, default=0) + 1, KIND, name, logs[0].identity, Notation.FILE_OFFSET, logs[0].name
-    ), State()
+        if (source.name, source.kind, source.log_name) == (name, KIND, log_name):
+            yield source, msgspec.json.decode(writer.catalog.state(source.id), type=State)
+    if name and any(source.name == name for source in sources.values()):
+        raise BadInput(f"this is not the log that the store has as {name!r}. Capture it under another name.", file.path)
+    yield (
+        Source(max(sources, default=0) + 1, KIND, name, f"a dump at {log_name}", Notation.FILE_OFFSET, log_name),
+        State(),
+    )
+
+
+def _source_of_logs(writer: Writer, logs: list[Log], name: str | None) -> tuple[Source, State]:
+    return next(
+        (source if state.files else replace(source, identity=logs[0].identity), state)
+        for source, state in _candidates(writer, logs[0].name, name, logs[0].file)
+        if (name or not state.files or source.identity == logs[0].identity)
+        and not any(_contradicts(log, state) for log in logs)
+    )
+
+
+def _source_of_dump(writer: Writer, dump: Dump, name: str | None) -> tuple[Source, State]:
+    sources = writer.catalog.contents().sources.values()
+    if sum((source.name, source.log_name) == (name, dump.position.log_name) for source in sources) > 1:
+        problem = "the store has several servers whose logs have that name, and a dump does not say which it is of."
+        raise BadInput(f"{problem} Capture that server's logs and the dump under one name.", dump.file.path)
+    return next(_candidates(writer, dump.position.log_name, name, dump.file))
 
 
 def _contradicts(log: Log, state: State) -> bool:
@@ -105,48 +133,54 @@ def _contradicts(log: Log, state: State) -> bool:
 class _Capture:
     """One source's share of a capture."""
 
-    def __init__(self, writer: Writer, logs: list[Log], options: Options, summary: Summary) -> None:
-        self._writer, self._logs, self._options, self._summary = writer, logs, options, summary
-        source, state = _find_source(writer, logs, options.name)
+    def __init__(
+        self, writer: Writer, source: Source, state: State, server: Session, options: Options, summary: Summary
+    ) -> None:
+        self._writer, self._options, self._summary = writer, options, summary
         self._segments = writer.segments(source.id)
         self._ledger = Ledger(source, state, self._segments, options.selection)
-        self._given = self._read_schema()
+        schema = options.schema
+        tables = read_schema(schema.text, schema.origin, server) if schema else []
+        self._given = [GivenTable(name, definition, schema and schema.at) for name, definition in tables]
         state.facts.given = list(dict.fromkeys([*self._given, *state.facts.given]))
 
-    def _read_schema(self) -> list[GivenTable]:
-        if (schema := self._options.schema) is None:
-            return []
-        server = Session(mariadb=self._logs[0].format.mariadb, version=self._logs[0].format.version)
-        tables = read_schema(schema.text, schema.origin, server)
-        return [GivenTable(name, definition, schema.at) for name, definition in tables]
+    def add_dump(self, dump: Dump, advance: Advance) -> int:
+        refuse_foreign(dump, self._writer, self._segments)
+        self._commit(list(store_dump(dump, self._ledger, self._writer, self._options.selection, advance)))
+        return self._conclude()
 
-    def run(self, advance: Advance) -> None:
+    def add_logs(self, logs: list[Log], advance: Advance) -> int:
         workers, scanner = ThreadPoolExecutor(WORKERS, "cdckit"), Scanner()
         sink = Sink(self._ledger, self._writer, workers, scanner.prefixes)
         reader = Reader(self._ledger, scanner, sink, advance)
-        uncommitted, log = 0, self._logs[0]
+        uncommitted, log = 0, logs[0]
         try:
-            for log in self._logs:
+            for log in logs:
                 if unfinished := reader.read(log):
                     self._summary.notes.append(
                         f"{log.file.path} ends in an unfinished transaction. "
                         f"Its last {unfinished:,} bytes are left for the next capture."
                     )
                 uncommitted += log.file.size
-                if log is self._logs[-1] or (uncommitted >= _COMMIT_EVERY and reader.between_transactions):
+                if log is logs[-1] or (uncommitted >= _COMMIT_EVERY and reader.between_transactions):
                     reader.waiting.save()
                     self._commit(sink.finish())
                     uncommitted = 0
         except Damage as damage:
             number = log.number if damage.commit is None else damage.commit >> OFFSET_BITS
-            raise damaged(next(log.file for log in self._logs[::-1] if log.number == number), damage) from damage
+            raise damaged(next(log.file for log in logs[::-1] if log.number == number), damage) from damage
         finally:
             workers.shutdown(cancel_futures=True)
-        self._conclude()
+        return self._conclude()
 
     def _commit(self, added: list[Segment]) -> None:
         ledger = self._ledger
         self._segments = self._segments + added
+        for seq, name in ((snapshot.seq, ledger.full_name(snapshot.name)) for snapshot in ledger.state.facts.snapshots):
+            for segment in [each for each in self._segments if each.table == name and each.first < seq <= each.last]:
+                self._segments = [each for each in self._segments if each is not segment] + self._writer.split(
+                    segment, seq
+                )
         ledger.recount(self._segments)
         relabelled = [self._relabelled(segment) for segment in self._segments]
         if relabelled != self._segments:
@@ -166,10 +200,10 @@ class _Capture:
         described = msgspec.json.encode(replace(note, layout=layout)).decode()
         return self._writer.write(segment.source, segment.table, batch, described)
 
-    def _conclude(self) -> None:
+    def _conclude(self) -> int:
+        """Say what the user can do better, and return the source's id."""
         history, notes = self._ledger.history, self._summary.notes
         described = self._writer.catalog.contents().sources[self._ledger.source.id]
-        self._summary.note_doubts(described)
         if unnamed := sorted(history.unnamed.intersection(version.name for version in described.versions)):
             notes.append(
                 f"The log does not name the columns of {some_of(unnamed)}, so they are col_1, col_2, ..., and signs, text and "
@@ -184,3 +218,4 @@ class _Capture:
                 "dumped within the time that the log covers.",
                 self._options.schema.origin,
             )
+        return described.id

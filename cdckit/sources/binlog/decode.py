@@ -51,13 +51,19 @@ def decode(
         arrays[changes.OP] = changes.encode_ops(ops.take(located.owners))
         arrays[changes.CELLS] = changes.encode_states(located.states[:, : len(layout.names)])
         arrays |= stamps(events, located.steps, prefixes, located.owners)
-        spared = (events["flags"] & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_LOGGED) != 0) & (ops != changes.INSERT)
+        spared = ~may_cascade(events) & (ops != changes.INSERT)
         if spared.any():
             arrays[changes.NO_CASCADE] = pa.array(spared.take(located.owners))
         left_out = np.flatnonzero(located.traits[: len(layout.names), cells.NOT_IN_BEFORE])
         return pa.Table.from_arrays(list(arrays.values()), list(arrays)), tuple(left_out.tolist())
 
     return map(batch, cells.locate(data, events, widths, is_json))  # frees the cells before a batch is written
+
+
+def may_cascade(events: Records) -> Records:
+    """Which events are updates or deletes whose foreign-key actions, if any, the server did not log."""
+    silent = events["flags"] & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_LOGGED) == 0
+    return np.logical_and(silent, cells.OPS[events["type"]] != changes.INSERT)
 
 
 def stamps(events: Records, steps: Ints, prefixes: Sequence[str], owners: Ints | None = None) -> dict[str, pa.Array]:

@@ -129,14 +129,25 @@ class Ledger:
                 note = read_note(segment)
                 shape, stored = self.shapes[note.shape], fields_for(self.state.layouts[note.layout].names)
                 garbled = tuple(position for position, fields in enumerate(stored) if fields.verbatim in segment.fields)
-                sighting = Sighting(segment.first, shape.table, shape, note.not_in_before, garbled)
+                changed = tuple(position for position, fields in enumerate(stored) if fields.old in segment.fields)
+                sighting = Sighting(
+                    segment.first,
+                    shape.table,
+                    shape,
+                    note.not_in_before,
+                    garbled,
+                    segment.last,
+                    changed,
+                    "delete" in segment.ops,
+                    segment.cascading,
+                )
                 self._sightings[note.shape, segment.first] = sighting
 
     @property
     def history(self) -> History:
         if self._history is None:
             sightings = list(self._sightings.values())
-            self._history = History(self.state.facts, sightings, list(self._blind()), self.full_name)
+            self._history = History(self.state.facts, sightings, list(self._blind()), self.full_name, self.state.start)
         return self._history
 
     def layout_number(self, shape: int, seq: int) -> int:
@@ -167,6 +178,7 @@ class Ledger:
                         "include or exclude left it out of a capture",
                         "Capture those files again with this table included.",
                         lambda name, readings=readings: not any(taken.takes(str(name)) for taken in readings),  # type: ignore[misc]
+                        frozenset(file.removals),
                     )
 
     def describe(self) -> Source:
@@ -174,12 +186,16 @@ class Ledger:
         history, cut = self.history, len(self.source.name) + 1 if self.source.name else 0
         selections = {reading.selection for file in self.state.files.values() for reading in file.readings}
         shown = {v.table_id for v in history.versions if any(taken.takes(v.name[cut:]) for taken in selections)}
+        dumped = {self.full_name(snapshot.name) for snapshot in self.state.facts.snapshots}
+        shown |= {version.table_id for version in history.versions if version.name in dumped}
         return replace(
             self.source,
             clock="microseconds" if self.state.exact_clock else "seconds",
             spans=self.state.spans(),
             versions=tuple(version for version in history.versions if version.table_id in shown),
             doubts=tuple(doubt for doubt in history.doubts if doubt.table_id in shown),
+            cascades=tuple(cascade for cascade in history.cascades if {cascade.child, cascade.parent} <= shown),
+            reversals=tuple(reversal for reversal in history.reversals if reversal.table_id in shown),
             schema_changes=tuple(change for change in history.schema_changes if change.table_id in shown),
         )
 

@@ -9,6 +9,7 @@ from cdckit.model.errors import BadInput
 from cdckit.model.points import OFFSET_BITS
 from cdckit.sources.binlog import events as ev
 from cdckit.sources.binlog.events import HEADER, Damage, Format
+from cdckit.sources.dump.reader import is_dump, read_position
 from cdckit.sources.files import InputFile
 
 MAGIC = b"\xfebin"
@@ -44,9 +45,18 @@ class Log:
 
 def is_binlog(file: InputFile) -> bool:
     """Whether it is, or seems meant to be. A folder's other files are passed over, but a damaged log must not be."""
+    if is_dump(file):  # it belongs to a log by its position; one without is more likely a schema
+        return file.named or has_position(file)
     return file.head.startswith((MAGIC, _ENCRYPTED_MAGIC)) or bool(
         re.search(r"\.\d{6,}(\.gz|\.zstd?)?$", file.path.name)
     )
+
+
+def has_position(dump: InputFile) -> bool:
+    try:
+        return bool(read_position(dump))
+    except BadInput:
+        return False
 
 
 def is_text_output(file: InputFile) -> bool:

@@ -13,6 +13,7 @@ from cdckit.model.points import file_commit
 from cdckit.sources.binlog import events as ev
 from cdckit.sources.binlog import scan
 from cdckit.sources.binlog.compressed import expand
+from cdckit.sources.binlog.decode import may_cascade
 from cdckit.sources.binlog.events import Block, Damage, Framer, Records
 from cdckit.sources.binlog.fields import Cursor
 from cdckit.sources.binlog.ledger import Ledger
@@ -144,8 +145,8 @@ class Reader:
         rows, shapes = scanned.rows, []
         for index, (table_id, event) in enumerate(scanned.maps.tolist()):
             if event >= 0:
-                shape = self._ledger.shape_number(block.body(event)[8:], self._log, block.events[event]["start"])
-                self._shapes_by_id[table_id] = shape if self._ledger.selects(shape) else _SKIPPED
+                table_map, offset = block.body(event)[8:], block.events[event]["start"]
+                self._shapes_by_id[table_id] = self._ledger.shape_number(table_map, self._log, offset)
             elif table_id not in self._shapes_by_id and not (self._log.format.relay or self._log.shift):
                 raise Damage("a rows event has no table map", rows["start"][rows["map"] == index][0])
             shapes.append(self._shapes_by_id.get(table_id, _SKIPPED))
@@ -155,9 +156,12 @@ class Reader:
             entries[name] = rows[name]
         if self._ledger.takes_everything and _SKIPPED not in shapes:
             return entries, rows["txn"]
+        selected = np.array([*(shape >= 0 and self._ledger.selects(shape) for shape in shapes), False])[rows["map"]]
+        removing = np.unique(entries["shape"][~selected & may_cascade(entries) & (entries["shape"] >= 0)])
+        self._file.removals.update(map(self._ledger.table_of, removing.tolist()))
         # A statement's text shows values, so it goes where the rows after it go.
-        followed = np.append(entries["shape"][1:] >= 0, False)
-        wanted = np.flatnonzero((entries["shape"] >= 0) | ((entries["shape"] == TEXT) & followed))
+        followed = np.append(selected[1:], False)
+        wanted = np.flatnonzero(selected | ((entries["shape"] == TEXT) & followed))
         return entries.take(wanted), rows["txn"].take(wanted)
 
     def _deliver(self, parcel: Parcel, txns: Records, owners: Ints | int) -> None:

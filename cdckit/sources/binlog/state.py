@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from cdckit.model.points import file_commit
 from cdckit.model.selection import Selection
-from cdckit.model.timeline import Span, end_of, seq_of
+from cdckit.model.timeline import STEPS, Span, end_of, seq_of
 from cdckit.sources.binlog.decode import Layout
 from cdckit.sources.mysql.facts import Facts
 
@@ -35,6 +35,7 @@ class LogFile:
     recovered: bool = False  # it just ends, but the server has let go of it
     last_gtid: str | None = None
     earlier_gtids: list[str] = field(default_factory=list)  # MariaDB's, from the file's head
+    removals: set[str] = field(default_factory=set)  # the tables left out that had updates or deletes
     readings: list[Reading] = field(default_factory=list)
 
     def end_for(self, table: str | None = None) -> int:
@@ -106,7 +107,14 @@ class State:
             # Until a rotation's next file has a transaction, its start is where this one ended.
             end = file_commit(run[-1] + 1, 4) if last.closed else file_commit(run[-1], last.end_for())
             spans.append(Span(start, end_of(end), first.opened, max(self.files[number].reached for number in run)))
-        return tuple(spans)
+        for seq in {snapshot.seq for snapshot in self.facts.snapshots}:
+            if not any(span.start <= seq <= span.end for span in spans):
+                spans.append(Span(seq - 1, end_of(seq // STEPS), None, None))
+        return tuple(sorted(spans, key=lambda span: span.start))
+
+    @property
+    def start(self) -> int:
+        return next((span.start for span in self.spans()), 0)
 
     def unbroken(self, first: int, last: int) -> bool:
         """Whether the log runs on with no gap from one file to another."""

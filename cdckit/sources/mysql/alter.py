@@ -16,7 +16,7 @@ from cdckit.sources.mysql.clauses import (
     SetEngine,
     SetVersioning,
 )
-from cdckit.sources.mysql.conversions import keeps_values
+from cdckit.sources.mysql.conversions import STRICT, keeps_values
 from cdckit.sources.mysql.declarations import Charset, converted, define, resized, with_default
 from cdckit.sources.mysql.definitions import ColumnDefinition, Session, TableDefinition, TableName
 from cdckit.sources.mysql.expressions import names_in, rename_in
@@ -30,7 +30,6 @@ __all__ = ["Altered", "Mismatch", "alter", "create", "renamed", "revert"]
 
 Origins = tuple[tuple[int | None, Inherited], ...]
 
-_STRICT = 1 << 21 | 1 << 22
 _NO_AUTO_VALUE_ON_ZERO = 1 << 19
 _ROWLESS_ENGINES = ("blackhole", "mrg_myisam", "federated", "connect", "spider")  # their rows are elsewhere, or nowhere
 
@@ -57,7 +56,7 @@ def alter(table: TableDefinition, statement: AlterTable, session: Session) -> Al
     inherited = (None, None) if resets else (table.charset, table.collation)
     new, slots = _apply(table, statement.name, clauses, session, inherited)
     origins = _origins(
-        table, new, slots, replace(session, sql_mode=session.sql_mode & ~_STRICT) if statement.ignore else session
+        table, new, slots, replace(session, sql_mode=session.sql_mode & ~STRICT) if statement.ignore else session
     )
     lost = _lost(table, new, clauses)
     if statement.ignore and not lost and _may_reject_rows(table, new, clauses, origins):

@@ -13,14 +13,14 @@ LARGE_BYTES = {
     for kind in ("text", "blob")
 }
 
-_STRICT = 1 << 21 | 1 << 22  # STRICT_TRANS_TABLES, STRICT_ALL_TABLES
+STRICT = 1 << 21 | 1 << 22  # STRICT_TRANS_TABLES, STRICT_ALL_TABLES
 _PAD_CHAR_TO_FULL_LENGTH = 1 << 31
 _MANTISSA_BITS = {"float": 24, "double": 53}
 _PRINTED_LENGTHS = {"uuid": 36, "inet4": 15, "inet6": 39}
 
 
 def is_strict(session: Session) -> bool:
-    return bool(session.sql_mode & _STRICT)
+    return bool(session.sql_mode & STRICT)
 
 
 def integer_range(type: DataType) -> range:

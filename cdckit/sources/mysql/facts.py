@@ -63,11 +63,35 @@ class GivenTable:
     at: str | None  # the point at which it held, if the user said
 
 
+@dataclass(frozen=True, slots=True)
+class DumpedShape:
+    """A table as a dump defines it. Its rows follow from `seq` on."""
+
+    seq: int
+    name: TableName
+    table: TableDefinition
+
+    @property
+    def named(self) -> bool:
+        return True
+
+    def definition(self) -> TableDefinition:
+        return self.table
+
+    def fit(self, definition: TableDefinition) -> TableDefinition | None:
+        ours, theirs = ([(c.name, c.type.engine_type) for c in table.columns] for table in (self.table, definition))
+        return self.table if ours == theirs else None
+
+    def bytes_per_character(self, definition: TableDefinition) -> int | None:
+        return None
+
+
 @dataclass
 class Facts:
     statements: list[LoggedStatement] = field(default_factory=list)
     writes: list[LoggedWrites] = field(default_factory=list)
     incidents: list[int] = field(default_factory=list)  # where the server says that it lost events
+    snapshots: list[DumpedShape] = field(default_factory=list)
     given: list[GivenTable] = field(default_factory=list)  # newest first
 
 
@@ -90,6 +114,10 @@ class Sighting:
     shape: RowShape
     not_in_before: tuple[int, ...] = ()  # columns that some before-images leave out
     garbled: tuple[int, ...] = ()  # columns with bytes that their character set does not explain
+    last: int = 0  # seq
+    changed: tuple[int, ...] = ()  # columns that some update changed
+    deletes: bool = False
+    removes: bool = False  # some update or delete may have set off cascades that are not logged
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,3 +129,5 @@ class Blind:
     cause: str
     remedy: str
     hides: Callable[[TableName], bool] | None = None  # None hides everything, DDL included
+    removals: frozenset[str] = frozenset()  # the hidden tables that had updates or deletes
+    cascades: bool = False  # what was not seen may have cascaded into other tables

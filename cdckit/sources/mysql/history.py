@@ -1,4 +1,4 @@
-"""Turn what a MySQL log says about its tables into schema versions and doubts."""
+"""Turn what a MySQL log says about its tables into schema versions, doubts, cascades and reversals."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -7,17 +7,20 @@ from dataclasses import replace
 from itertools import count
 
 from cdckit.model.schema import Column, Inherited, Version
-from cdckit.model.timeline import Doubt, SchemaChange
+from cdckit.model.timeline import STEPS, Doubt, Reversal, SchemaChange
 from cdckit.sources.mysql.alter import Altered, Mismatch, alter
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
-from cdckit.sources.mysql.facts import Blind, Facts, GivenTable, Sighting
+from cdckit.sources.mysql.facts import Blind, Facts, GivenTable, LoggedStatement, Sighting
+from cdckit.sources.mysql.foreign_keys import ForeignKeys
 from cdckit.sources.mysql.lineage import Lineage, Phase, Tracer
 from cdckit.sources.mysql.placement import RETYPED, UNNAMED, Known, Placer, unexplained_text
 from cdckit.sources.mysql.statements import AlterTable, Unreadable
 
 GIVE_SCHEMA = "Capture again with schema=FILE (--schema), where FILE is the output of `mysqldump --no-data`"
 
-_EARLIER_LOGS = "Capture the earlier binlogs, back to its CREATE TABLE or a TRUNCATE."
+_TAKE_A_DUMP = "a dump made with `mysqldump --single-transaction --source-data=2`"
+_EARLIER_LOGS = f"Capture the earlier binlogs, back to its CREATE TABLE, or {_TAKE_A_DUMP}."
+_LATER_DUMP = f"For later states, capture {_TAKE_A_DUMP}."
 _REMEDIES = {
     UNNAMED: f"{GIVE_SCHEMA}, or capture the binlog that has its CREATE TABLE.",
     RETYPED: "Give a schema from before that statement, and its moment as schema_at (--schema-at).",
@@ -33,25 +36,31 @@ class History:
         sightings: Sequence[Sighting],
         blind: Sequence[Blind],
         full_name: Callable[[TableName], str],
+        log_start: int = 0,
     ) -> None:
         self.versions: list[Version] = []
         self.doubts: list[Doubt] = []
         self.schema_changes: list[SchemaChange] = []
+        self.reversals: list[Reversal] = []
         self.unnamed: set[str] = set()
-        self._full_name = full_name
+        self._full_name, self._log_start = full_name, log_start
         self._placer = Placer(facts.statements)
         self._phases: dict[TableName, list[Phase]] = defaultdict(list)
+        self._versions: dict[Phase, Version] = {}
         tracer = Tracer(facts, sightings, blind)
         given: dict[str, list[GivenTable]] = defaultdict(list)
-        for table in facts.given:
-            given[tracer.fold(table.name).table].append(replace(table, name=tracer.fold(table.name)))
         named = {phase.name for lineage in tracer.lineages for phase in lineage.phases}
-        for table in facts.given:
-            if table.name.database and tracer.fold(table.name) not in named:
+        for table in (replace(table, name=tracer.fold(table.name)) for table in facts.given):
+            given[table.name.table].append(table)
+            if table.name.database and table.name not in named:
                 tracer.find(table.name)
         for lineage in tracer.lineages:
             self._placer.place(lineage, list(_given_for(lineage, given)))
             self._describe(lineage)
+        self._lineages = {lineage.id: lineage for lineage in tracer.lineages}
+        self.cascades = ForeignKeys(tracer, self._placer.known, self._versions, blind).cascades
+        for lineage in tracer.lineages:
+            self._conclude(lineage)
         for phases in self._phases.values():
             phases.sort(key=lambda phase: phase.start)
         self.misfits = {table.name for table, misfit in self._placer.misfits.items() if misfit}
@@ -62,8 +71,7 @@ class History:
         return self._placer.known[phases[bisect_right(phases, seq, key=lambda phase: phase.start) - 1]].table
 
     def _describe(self, lineage: Lineage) -> None:
-        ids, blind = count(1), list(lineage.blind)
-        before, version = _NOTHING, None
+        ids, before, version, emptied = count(1), _NOTHING, None, 0
         for phase, end in lineage.intervals():
             known, name = self._placer.known.get(phase, _NOTHING), self._full_name(phase.name)
             if phase.sightings:
@@ -71,30 +79,82 @@ class History:
             altered = _altered(before, phase, known)
             columns = _columns(known.table, version.columns if version else (), altered, ids)
             key = tuple(columns[position].id for position in _key_positions(known.table, phase))
-            following = Version(lineage.id, name, phase.start, end, columns, key, phase.kind in ("create", "truncate"))
+            # A dump rounds FLOATs and leaves generated columns out, so an unbroken log knows better.
+            unbroken = altered and not before.problem and not any(emptied <= b.seq < phase.start for b in lineage.blind)
+            surplus = phase.kind == "snapshot" and bool(unbroken) and _dump_loses_values(known.table)
+            begins = phase.kind in ("create", "truncate", "snapshot") and not surplus
+            following = Version(lineage.id, name, phase.start, end, columns, key, begins, ignores_snapshot=surplus)
             if version and _continues(version, following):
                 version = self.versions[-1] = replace(version, end=end)
             else:
                 self.versions.append(version := following)
+            self._versions[phase], before, emptied = following, known, phase.start if begins else emptied
             if cause := _why_rows_are_unknown(lineage, phase, altered):
-                blind.append(Blind(phase.start, phase.start, cause, _EARLIER_LOGS if phase.kind == "unseen" else ""))
-            self.doubts += (Doubt(lineage.id, phase.start, end, *why) for why in _why_shape_is_unknown(phase, known))
+                lineage.blind.append(
+                    Blind(phase.start, phase.start, cause, _EARLIER_LOGS if phase.kind == "unseen" else "")
+                )
             if known.problem == UNNAMED and phase.sightings:
                 self.unnamed.add(name)
-            if (logged := phase.logged) and phase.kind in _SCHEMA_CHANGES:
-                kind = phase.kind.replace("unreadable", "alter")
-                self.schema_changes.append(
-                    SchemaChange(lineage.id, name, logged.seq, logged.ts, logged.txn, kind, logged.text)
-                )
-            before = known
-        if logged := lineage.dropped_by:
-            self.schema_changes.append(
-                SchemaChange(lineage.id, name, logged.seq, logged.ts, logged.txn, "drop", logged.text)
+            if phase.logged and phase.kind in _SCHEMA_CHANGES:
+                self._note(lineage, name, phase.logged, phase.kind.replace("unreadable", "alter"))
+        if lineage.dropped_by:
+            self._note(lineage, name, lineage.dropped_by, "drop")
+
+    def _note(self, lineage: Lineage, name: str, logged: LoggedStatement, kind: str) -> None:
+        self.schema_changes.append(SchemaChange(lineage.id, name, logged.seq, logged.ts, logged.txn, kind, logged.text))
+
+    def _conclude(self, lineage: Lineage) -> None:
+        unsure = [
+            Doubt(lineage.id, phase.start, end, cause, remedy)
+            for phase, end in lineage.intervals()
+            for cause, remedy in _why_shape_is_unknown(phase, self._placer.known.get(phase, _NOTHING))
+        ]
+        starts = [phase for phase in lineage.phases if self._versions[phase].begins_empty]
+        for phase in (phase for phase in starts if phase.kind == "snapshot"):
+            self._doubt_rounded_rows(lineage, phase)
+            # Backwards, the way is clear until the last thing that was not seen, or that leaves no before-image.
+            obstacles = [
+                self._log_start,
+                lineage.phases[0].start,
+                *(other.start for other in starts if other.start < phase.start),
+            ]
+            obstacles += [stretch.until + 1 for stretch in lineage.blind if stretch.seq < phase.start]
+            obstacles += [doubt.end for doubt in unsure if doubt.start < phase.start]
+            obstacles += [last + 1 for first, last in self._unlogged_cascades(lineage.id, set()) if first < phase.start]
+            if max(obstacles) < phase.start:
+                self.reversals.append(Reversal(lineage.id, max(obstacles), phase.start))
+        for stretch in lineage.blind:
+            end = next((phase.start for phase in starts if phase.start > stretch.seq), lineage.end)
+            self.doubts.append(
+                Doubt(lineage.id, stretch.seq, end, stretch.cause, stretch.remedy or _LATER_DUMP, stretch.until)
             )
-        ends = [*(phase.start for phase in lineage.phases if phase.kind == "truncate"), lineage.end]
-        for stretch in blind:
-            end = next((end for end in ends if end > stretch.seq), lineage.end)
-            self.doubts.append(Doubt(lineage.id, stretch.seq, end, stretch.cause, stretch.remedy, stretch.until))
+            if end < lineage.end and end <= stretch.until:  # the stretch goes on past the new start
+                later = next((phase.start for phase in starts if phase.start > stretch.until), lineage.end)
+                self.doubts.append(replace(self.doubts[-1], start=end + (STEPS - end % STEPS), end=later))
+        self.doubts += unsure
+
+    def _unlogged_cascades(self, child: int, seen: set[int]) -> Iterator[tuple[int, int]]:
+        """The stretches in which a parent's change may have reached rows that nothing shows."""
+        seen.add(child)
+        for cascade in (cascade for cascade in self.cascades if cascade.child == child):
+            for phase in self._lineages[cascade.parent].phases:
+                ids = [column.id for column in self._versions[phase].columns]
+                for sighting in phase.sightings:
+                    changed = {ids[position] for position in sighting.changed if position < len(ids)}
+                    updates = cascade.on_update != "restrict" and changed.intersection(cascade.parent_columns)
+                    if sighting.removes and (updates or (sighting.deletes and cascade.on_delete != "restrict")):
+                        yield sighting.seq, sighting.last
+            if cascade.parent not in seen:
+                yield from self._unlogged_cascades(cascade.parent, seen)
+
+    def _doubt_rounded_rows(self, lineage: Lineage, phase: Phase) -> None:
+        table = self._placer.known[phase].table
+        if any(
+            column.type.name == "float" and column.name in (table.key or (column.name,)) for column in table.columns
+        ):
+            if sightings := [s for each in lineage.phases for s in each.sightings if s.deletes or s.changed]:
+                cause = "its rows are told apart by a FLOAT, which a dump rounds"
+                lineage.blind += [Blind(sighting.seq, sighting.last, cause, _EARLIER_LOGS) for sighting in sightings]
 
 
 def _given_for(lineage: Lineage, given: dict[str, list[GivenTable]]) -> Iterator[GivenTable]:
@@ -144,11 +204,12 @@ def _key_positions(table: TableDefinition, phase: Phase) -> list[int]:
 
 def _continues(version: Version, following: Version) -> bool:
     kept = tuple(replace(column, inherited=Inherited.KEPT) for column in version.columns)
-    return not following.begins_empty and (version.name, kept, version.key) == (
-        following.name,
-        following.columns,
-        following.key,
-    )
+    same = (version.name, kept, version.key) == (following.name, following.columns, following.key)
+    return same and not following.begins_empty and not following.ignores_snapshot
+
+
+def _dump_loses_values(table: TableDefinition) -> bool:
+    return any(column.generated or column.type.name == "float" for column in table.columns)
 
 
 def _why_rows_are_unknown(lineage: Lineage, phase: Phase, altered: Altered | None) -> str | None:
@@ -164,7 +225,11 @@ def _why_rows_are_unknown(lineage: Lineage, phase: Phase, altered: Altered | Non
         return altered.lost
     if phase.kind == "alter":
         return "an ALTER TABLE does not fit what is known of its columns"
-    return None if phase.kind in ("create", "truncate", "gap") else "its columns changed with no DDL in the log"
+    return (
+        None
+        if phase.kind in ("create", "truncate", "gap", "snapshot")
+        else "its columns changed with no DDL in the log"
+    )
 
 
 def _why_shape_is_unknown(phase: Phase, known: Known) -> Iterator[tuple[str, str]]:

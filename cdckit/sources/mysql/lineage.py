@@ -9,7 +9,7 @@ from cdckit.sources.mysql import statements as st
 from cdckit.sources.mysql.charsets import charset_of_collation
 from cdckit.sources.mysql.declarations import Charset
 from cdckit.sources.mysql.definitions import TableName
-from cdckit.sources.mysql.facts import Blind, Facts, LoggedStatement, LoggedWrites, RowShape, Sighting
+from cdckit.sources.mysql.facts import Blind, DumpedShape, Facts, LoggedStatement, LoggedWrites, RowShape, Sighting
 
 _UNKNOWN_CHARSET: Charset = (None, None)
 
@@ -20,7 +20,7 @@ class Phase:
 
     start: int
     name: TableName
-    kind: str  # "unseen", "create", "alter", "rename", "truncate", "unreadable", "gap" or "reshaped"
+    kind: str  # "unseen", "create", "alter", "rename", "truncate", "unreadable", "gap", "snapshot" or "reshaped"
     logged: LoggedStatement | None = None
     sightings: list[Sighting] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class Lineage:
         return zip(self.phases, [*(phase.start for phase in self.phases[1:]), self.end], strict=True)
 
 
-Fact = LoggedStatement | LoggedWrites | Sighting | Blind
+Fact = DumpedShape | LoggedStatement | LoggedWrites | Sighting | Blind
 
 
 class Tracer:
@@ -57,7 +57,7 @@ class Tracer:
         self._routines: dict[TableName, set[TableName]] = defaultdict(set)
         self._blind = blind
         self._last_gap = -1
-        everything: list[Fact] = [*blind, *facts.statements, *facts.writes, *sightings]
+        everything: list[Fact] = [*blind, *facts.statements, *facts.writes, *facts.snapshots, *sightings]
         for fact in sorted(everything, key=lambda fact: fact.first if isinstance(fact, LoggedWrites) else fact.seq):
             self._take(fact)
 
@@ -68,6 +68,9 @@ class Tracer:
                 if lineage.phases[-1].shape not in (None, fact.shape):
                     self._advance(lineage, Phase(fact.seq, fact.table, "reshaped"))
                 lineage.phases[-1].sightings.append(fact)
+            case DumpedShape():
+                phase = Phase(fact.seq, self.fold(fact.name), "snapshot", None, [Sighting(fact.seq, fact.name, fact)])
+                self._advance(self.find(fact.name), phase)
             case LoggedWrites():
                 self._written(fact.first, fact.last, fact.tables, fact.mentions)
             case LoggedStatement():
@@ -110,7 +113,7 @@ class Tracer:
 
     def _advance(self, lineage: Lineage, phase: Phase) -> None:
         lineage.phases.append(phase)
-        if phase.kind in ("truncate", "rename"):
+        if phase.kind == "rename":
             self._hide(lineage, phase)
 
     def _drop(self, name: TableName, logged: LoggedStatement) -> None:
@@ -197,7 +200,7 @@ class Tracer:
             reached |= further
             pending += further
         cause = "it was written by a statement that the log holds as text, not as rows"
-        blind = Blind(first, last, cause, "Set binlog_format=ROW on the server.")
+        blind = Blind(first, last, cause, "Set binlog_format=ROW on the server, and capture a new dump.", cascades=True)
         for name in sorted(reached):
             if name in targets or name in self._alive:
                 self.find(name).blind.append(blind)

@@ -38,6 +38,9 @@ class Placer:
         phases, first = lineage.phases, lineage.phases[0]
         if first.logged and (created := self._created(lineage, first.logged, given)):
             self._settle(phases, 0, created)
+        for index, phase in enumerate(phases):
+            if phase.kind == "snapshot" and phase.shape:
+                self._settle(phases, index, Known(phase.shape.definition()))
         for table in given:
             self._place_given(lineage, table)
         if lineage.maybe_created_by and (created := self._created(lineage, lineage.maybe_created_by, given)):
@@ -122,7 +125,7 @@ class Placer:
                     carried, contradicted = None, contradicted or not _after_gap(phases, index, at)
                 if carried and not (carried := _fitted(carried, phase.shape)):
                     cut_short = True
-                    contradicted |= crossed.kind != "reshaped" and not _after_gap(phases, index, at)
+                    contradicted |= crossed.kind not in ("reshaped", "snapshot") and not _after_gap(phases, index, at)
                 if current := carried:
                     placement[phase] = current
                 at += direction

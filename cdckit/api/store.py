@@ -1,31 +1,31 @@
-"""The store and its tables, as users call them."""
+"""A store: what goes into it, and the questions that span its tables."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import duckdb
 
+from cdckit.api.table import Table
+from cdckit.api.upkeep import Optimized, optimize
 from cdckit.model.errors import BadQuery
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point
-from cdckit.model.schema import Version
 from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.query import engine, listings
-from cdckit.query.as_of import as_of
-from cdckit.query.changes import changes
-from cdckit.query.cuts import Cut
+from cdckit.query.coverage import coverage
 from cdckit.query.resolved import apply_json_patches
 from cdckit.query.result import Result
+from cdckit.query.transactions import transactions
 from cdckit.query.view import View
 from cdckit.store.catalog import Catalog
-
-__all__ = ["Result", "Store", "Summary", "Table", "open"]
+from cdckit.store.writer import Writer
 
 Location = str | os.PathLike[str]
 Keys = Mapping[str, str | Sequence[str]] | str | Sequence[str] | None
@@ -54,6 +54,7 @@ class Store(Shown):
         table: str | None = None,
         include: Patterns = None,
         exclude: Patterns = None,
+        shards: str | None = None,
         format: str | None = None,
     ) -> Summary:
         """Add what is new in a file, several files, a folder or a glob.
@@ -64,6 +65,7 @@ class Store(Shown):
         key: key columns by table, or for every table, where a feed does not show them.
         table: the table's name, where a feed does not carry one.
         include, exclude: table names or globs. Exclude wins.
+        shards: a regular expression to cut from table names. Tables that then share a name are folded into one.
         format: the kind of input, if its content does not tell.
         """
         from cdckit.sources.capture import capture  # brings in Numba, which queries must not wait for
@@ -75,46 +77,56 @@ class Store(Shown):
         by_table = key if isinstance(key, Mapping) else {"*": key} if key else {}
         keys = {name: tuple([columns] if isinstance(columns, str) else columns) for name, columns in by_table.items()}
         options = Options(name or None, given, Selection.of(include, exclude), key=keys, table=table, format=format)
+        try:
+            re.compile(shards or "")
+        except re.error as error:
+            raise BadQuery(f"shards is not a regular expression: {error}.") from None
         summary = capture(self._catalog, source, options)
+        if shards is not None:
+            self._change_settings(shards=shards)
         apply_json_patches(self._view(), summary.tables)
         return summary
 
-    def table(self, name: str) -> "Table":
+    def table(self, name: str) -> Table:
         """The table of that name. The database may be left out where no other has such a table."""
-        return Table(self, self._view().full_name(name))
+        return Table(self._view, self._view().full_name(name))
 
     def tables(self) -> Result:
         """One row per table: table, columns, key, changes, first_change, last_change, history, source."""
-        view = self._view()
-        return Result(view, listings.tables(view))
+        return self._ask(listings.tables)
+
+    def transactions(self, since: Point | None = None, until: Point | None = None) -> Result:
+        """One row per transaction: time, id, rows by operation, tables, bytes, duration, thread and SQL text."""
+        return self._ask(transactions, since, until)
+
+    def schema_changes(self) -> Result:
+        """One row per table that a DDL statement made, altered, renamed, emptied or dropped."""
+        return self._ask(listings.schema_changes)
+
+    def coverage(self) -> Result:
+        """For each table, the stretches that are complete, and the cause and remedy of each that is not."""
+        return self._ask(coverage)
 
     def sql(self, query: str, at: Point | None = None, partial: bool = False) -> Result:
         """Run DuckDB SQL. A table's name gives its state at `at`, or at its own `AT (TIMESTAMP => ...)`.
 
-        `changes('name')` gives its changes.
+        The other reads are table functions, such as `changes('name')` and `transactions()`.
         """
-        from cdckit.query.rewrite import Rewriter  # sqlglot is slow to import
+        from cdckit.query.rewrite import run  # sqlglot is slow to import
 
-        view, cuts = self._view(), set[Cut]()
+        return run(self._view(), query, at, partial)
 
-        def state(name: str, own: Point | None) -> str:
-            table = as_of(view, name, at if own is None else own, partial=partial)
-            cuts.add(table.cut)
-            return table.sql
+    def optimize(self) -> Optimized:
+        """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""
+        return optimize(self._catalog, self._view)
 
-        functions: dict[str, Callable[..., str]] = {
-            "tables": lambda: listings.tables(view),
-            "changes": lambda table, since=None, until=at: changes(view, view.full_name(str(table)), since, until),
-        }
-        rewriter = Rewriter(view, state, functions)
-        rewritten = rewriter.rewrite(query)
-        try:
-            return Result(view, rewritten, cut=cuts.pop() if len(cuts) == 1 else None)
-        except BadQuery as error:
-            for name in rewriter.unknown if isinstance(error.__cause__, duckdb.CatalogException) else ():
-                if re.search(rf"\b{re.escape(name.rpartition('.')[2])}\b", str(error)):
-                    view.full_name(name)
-            raise
+    def _change_settings(self, **changes: Any) -> None:
+        with Writer(self._catalog):
+            self._catalog.save(replace(self._catalog.contents().settings, **changes))
+
+    def _ask(self, question: Callable[..., str], *arguments: Any) -> Result:
+        view = self._view()
+        return Result(view, question(view, *arguments))
 
     def close(self) -> None:
         """Let go of the query engine. Results that you still hold keep working."""
@@ -137,45 +149,3 @@ class Store(Shown):
         tables = self.tables().grid()
         notes = tables.notes if tables.rows else ["It is empty. store.capture(...) fills it."]
         return Grid(tables.names if tables.rows else [], tables.rows, f"Store {self.path}", notes)
-
-
-class Table(Shown):
-    """A name in a store. At each point it means whichever table bore the name then."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        self.store = store
-        self.name = name
-
-    @property
-    def schema(self) -> dict[str, str]:
-        """The latest columns, with their DuckDB types."""
-        return {column.name: column.type for column in self._latest().visible}
-
-    @property
-    def key(self) -> tuple[str, ...]:
-        """The columns that tell rows apart; none for a table that is a multiset."""
-        return tuple(self._latest().key_names)
-
-    def as_of(self, at: Point | None = None, partial: bool = False) -> Result:
-        """The rows at a point, by default the last captured one.
-
-        Raises IncompleteHistory where the log cannot tell. With `partial`, it gives the rows that the log does show,
-        and lists in `_unknown` the columns whose values are not known.
-        """
-        view = self.store._view()
-        table = as_of(view, view.full_name(self.name), at, partial=partial)
-        return Result(view, table.sql, self.name, table.cut, table.key)
-
-    def changes(self, since: Point | None = None, until: Point | None = None) -> Result:
-        """One row per change after `since` and up to `until`, in commit order."""
-        view = self.store._view()
-        return Result(view, changes(view, view.full_name(self.name), since, until), f"Changes to {self.name}")
-
-    def _latest(self) -> Version:
-        view = self.store._view()
-        return view.named[view.full_name(self.name)][-1][1]
-
-    def grid(self) -> Grid:
-        version = self._latest()
-        rows = [(column.name, column.type, "key" * (column.id in version.key)) for column in version.visible]
-        return Grid(["column", "type", ""], rows, f"Table {self.name}", listings.about(self.store._view(), self.name))

@@ -1,0 +1,81 @@
+"""The questions that can be asked of one table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cdckit.model.grid import Grid, Shown
+from cdckit.model.points import Point
+from cdckit.model.schema import Version
+from cdckit.query import listings
+from cdckit.query.as_of import as_of
+from cdckit.query.changes import Layout, changes
+from cdckit.query.diff import diff
+from cdckit.query.result import Result
+from cdckit.query.row_history import blame, history
+from cdckit.query.row_keys import RowKey
+from cdckit.query.versions import versions
+from cdckit.query.view import View
+
+
+class Table(Shown):
+    """A name in a store. At each point it means whichever table bore the name then."""
+
+    def __init__(self, view: Callable[[], View], name: str) -> None:
+        self._view = view
+        self.name = name
+
+    @property
+    def schema(self) -> dict[str, str]:
+        """The latest columns, with their DuckDB types."""
+        return {column.name: column.type for column in self._latest().visible}
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns that tell rows apart; none for a table that is a multiset."""
+        return tuple(self._latest().key_names)
+
+    def as_of(self, at: Point | None = None, partial: bool = False) -> Result:
+        """The rows at a point, by default the last captured one.
+
+        Raises IncompleteHistory where the log cannot tell. With `partial`, it gives the rows that the log does show,
+        and lists in `_unknown` the columns whose values are not known.
+        """
+        view = self._view()
+        table = as_of(view, view.full_name(self.name), at, partial=partial)
+        return Result(view, table.sql, self.name, table.cut, table.key)
+
+    def changes(self, since: Point | None = None, until: Point | None = None, layout: Layout = "nested") -> Result:
+        """One row per change after `since` and up to `until`, in commit order.
+
+        The "flat" layout has `row_*`, `old_row_*`, `is_delete`, `primary_key` and `full_table_name`.
+        """
+        return self._ask("Changes to", changes, since, until, layout)
+
+    def diff(self, start: Point, end: Point | None = None, partial: bool = False) -> Result:
+        """One row per row that differs between two points: its new values, `_op`, `_before` and `_changed`."""
+        return self._ask("Net change to", diff, start, end, partial)
+
+    def history(self, key: RowKey) -> Result:
+        """The changes to the row with a key (a value, a tuple or a dict), followed through changes of that key."""
+        return self._ask("History of a row of", history, key)
+
+    def blame(self, key: RowKey, at: Point | None = None, partial: bool = False) -> Result:
+        """One row per cell of a row: column, value, and the change that last set it."""
+        return self._ask("Last changes to a row of", blame, key, at, partial)
+
+    def versions(self, columns: str | Sequence[str] | None = None, partial: bool = False) -> Result:
+        """Each value that a row had, with `_valid_from` and `_valid_to`. `columns` limits it to those and the key."""
+        return self._ask("Row versions of", versions, columns, partial)
+
+    def _ask(self, title: str, question: Callable[..., str], *arguments: Any) -> Result:
+        view = self._view()
+        return Result(view, question(view, view.full_name(self.name), *arguments), f"{title} {self.name}")
+
+    def _latest(self) -> Version:
+        view = self._view()
+        return view.latest(view.full_name(self.name))[1]
+
+    def grid(self) -> Grid:
+        version = self._latest()
+        rows = [(column.name, column.type, "key" * (column.id in version.key)) for column in version.visible]
+        return Grid(["column", "type", ""], rows, f"Table {self.name}", listings.about(self._view(), self.name))

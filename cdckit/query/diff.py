@@ -1,0 +1,115 @@
+"""SQL for the net change to each row between two points."""
+
+from dataclasses import dataclass
+
+from cdckit.model.errors import BadQuery
+from cdckit.model.points import Point
+from cdckit.model.schema import Inherited, Version
+from cdckit.query import quoting
+from cdckit.query.as_of import exists, incomplete, refuse_unknown_values, rows_at, version_at
+from cdckit.query.cells import Rows, carriers
+from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.heading import Heading
+from cdckit.query.net import apply, moves_of
+from cdckit.query.resolved import epochs_of
+from cdckit.query.shards import per_shard
+from cdckit.query.state import no_rows
+from cdckit.query.view import View
+
+
+@dataclass(frozen=True)
+class _Side:
+    version: Version
+    rows: Rows
+
+
+def diff(view: View, table: str, start: Point, end: Point | None = None, partial: bool = False) -> str:
+    first, last = (cut_at(view, view.source_of(table), point, within_log=not partial) for point in (start, end))
+    if first.seq > last.seq:
+        raise BadQuery(f"The start, {start}, is after the end, {end}. Swap them.")
+
+    def one_table(name: str) -> str:
+        sides = _from_changes(view, name, first, last, end, partial)
+        return _compare(*(sides or _from_states(view, name, ((start, first), (end, last)), partial)))
+
+    return per_shard(view, table, one_table)
+
+
+def _from_changes(
+    view: View, name: str, first: Cut, last: Cut, end: Point | None, partial: bool
+) -> tuple[_Side, _Side] | None:
+    """Just the rows that the span touches, where its changes tell everything. That costs by the span."""
+    if not (exists(view, name, first.seq) and exists(view, name, last.seq)):
+        return None
+    (earlier, _), (life, version) = (version_at(view, name, cut.seq) for cut in (first, last))
+    versions = [each for each in life.generation(version) if each.end > first.seq]
+    rewritten = any(column.inherited == Inherited.UNKNOWN for each in versions[1:] for column in each.columns)
+    if earlier is not life or versions[0].start > first.seq or rewritten or any(v.key != version.key for v in versions):
+        return None
+    # Rows that were never seen do not matter here, but changes that were not do.
+    blind = [
+        d for d in life.doubts if d.start <= last.seq and d.end > first.seq and max(d.start, d.unseen_until) > first.seq
+    ]
+    if blind and not partial:
+        raise incomplete(life, name, end, blind)
+    epochs = [
+        e.within(first.seq, last.seq) for e in epochs_of(view, life, version, last.seq, with_old=True)[-len(versions) :]
+    ]
+    snapshots = any(segment.ops.get("snapshot") and segment.last > first.seq for e in epochs for segment in e.segments)
+    if snapshots:
+        return None
+    sides = []
+    for backwards in (True, False):
+        moves = moves_of(view, epochs, carriers(versions), (first.seq, last.seq), backwards=backwards)
+        rows = apply(moves, None, version.key, complete=False) if moves else no_rows(version)
+        if not partial:
+            refuse_unknown_values(view, life, version, rows, end, backwards=backwards)
+        sides.append(_Side(version, rows))
+    return sides[0], sides[1]
+
+
+def _from_states(
+    view: View, name: str, ends: tuple[tuple[Point | None, Cut], ...], partial: bool
+) -> tuple[_Side, _Side]:
+    old, new = (
+        _Side(*rows_at(view, name, at, cut, partial=partial)) if exists(view, name, cut.seq) else None
+        for at, cut in ends
+    )
+    version = (new or old or _Side(view.named[name][-1][1], Rows("", {}))).version
+    if old and new and old.version.table_id == new.version.table_id:
+        life, _ = version_at(view, name, ends[1][1].seq)
+        between = [each for each in life.versions if old.version.start <= each.start and each.end <= version.end]
+        if not any(column.inherited == Inherited.UNKNOWN for each in between[1:] for column in each.columns):
+            old = _Side(version, old.rows.carried(carriers(between)[0]))  # a new column's default is no change to a row
+    return old or _Side(version, no_rows(version)), new or _Side(version, no_rows(version))
+
+
+def _compare(old: _Side, new: _Side) -> str:
+    heading = Heading.of([old.version, new.version])
+    slots = {name: f"n{index}" for index, name in enumerate(heading.types)}
+    before, after = (
+        f"(SELECT {''.join(f'{v} AS {s}, ' for v, s in zip(heading.values(side.version, side.rows.cells), slots.values(), strict=True))}"
+        f"true AS present FROM ({side.rows.sql}))"
+        for side in (old, new)
+    )
+    keys = [
+        [heading.names.get((side.version.table_id, column_id)) for column_id in side.version.key] for side in (old, new)
+    ]
+    if keys[0] and keys[0] == keys[1] and None not in keys[0]:
+        same = " AND ".join(f"o.{slots[name]} IS NOT DISTINCT FROM n.{slots[name]}" for name in keys[0] if name)
+    else:
+        before, after, same = (
+            f"(FROM {before} EXCEPT ALL FROM {after})",
+            f"(FROM {after} EXCEPT ALL FROM {before})",
+            "false",
+        )
+    differs = {name: f"o.{slot} IS DISTINCT FROM n.{slot}" for name, slot in slots.items()}
+    changed = ", ".join(f"CASE WHEN {condition} THEN {quoting.text(name)} END" for name, condition in differs.items())
+    select = heading.select(
+        [f"CASE WHEN n.present THEN n.{slot} ELSE o.{slot} END" for slot in slots.values()],
+        op="CASE WHEN o.present ISNULL THEN 'insert' WHEN n.present ISNULL THEN 'delete' ELSE 'update' END",
+        before=f"CASE WHEN o.present THEN {heading.struct([f'o.{slot}' for slot in slots.values()])} END",
+        changed=f"CASE WHEN o.present AND n.present THEN list_filter([{changed}]::VARCHAR[], lambda _name: _name NOTNULL) ELSE [] END",
+    )
+    wanted = " OR ".join(["o.present ISNULL", "n.present ISNULL", *differs.values()])
+    return f"{select} FROM {before} AS o FULL JOIN {after} AS n ON {same} WHERE {wanted}"

@@ -1,0 +1,189 @@
+"""One row's life: its changes, followed through changes of its key, and the change that last set each cell."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cdckit.model.changes import COMMIT, MOVED, OP, STEP
+from cdckit.model.errors import BadQuery
+from cdckit.model.points import Point, show_position
+from cdckit.model.schema import Inherited, Version
+from cdckit.model.timeline import NEVER
+from cdckit.query import quoting
+from cdckit.query.as_of import exists, rows_at, version_at
+from cdckit.query.changes import Bearers, epochs_between, no_changes, select_changes, select_truncation, truncations
+from cdckit.query.checkpoints import by_key
+from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.heading import Heading
+from cdckit.query.listings import listing
+from cdckit.query.positions import SEQ, between
+from cdckit.query.row_keys import KeyColumns, KeyText, RowKey, parse_key
+from cdckit.query.shards import folded, per_shard
+from cdckit.query.view import View
+
+
+class _Turn(NamedTuple):
+    """A row comes to a key or leaves it."""
+
+    seq: int
+    comes: bool
+    other_key: KeyText | None  # the key that it came from or went to
+    other_seq: int
+
+
+Stay = tuple[KeyText, int, int]  # a row has this key from one seq through another
+
+
+class _Finder:
+    def __init__(self, view: View, bearers: Bearers, through: int = NEVER) -> None:
+        self._view, self._source, keyed = view, bearers[-1][0].source, bearers[-1][1]
+        self.heading = Heading.of([version for _, version in bearers])
+        self._parts = [
+            (part, rows, columns)
+            for epoch in epochs_between(view, bearers, through=through)
+            if (columns := KeyColumns.of(self.heading, keyed, epoch.version))
+            for part, rows in by_key(view, epoch)
+        ]
+        self.keys_change = any(
+            MOVED in part.fields or part.changes_any([c.id for c in columns.columns])
+            for part, _, columns in self._parts
+        )
+        self._turns: dict[KeyText, list[_Turn]] = {}
+
+    def turns(self, key: KeyText) -> list[_Turn]:
+        if key not in self._turns:
+            selects = list(self._turn_queries(key))
+            found = self._view.fetch(quoting.union(selects)) if selects else []
+            turns = (
+                _Turn(int(seq), comes, other and tuple(other), int(other_seq)) for seq, comes, other, other_seq in found
+            )
+            # A key change that is sent as a delete and an insert shows twice; the telling with the link wins.
+            distinct = {(turn.seq, turn.comes): turn for turn in sorted(turns, key=lambda turn: bool(turn.other_key))}
+            self._turns[key] = [distinct[place] for place in sorted(distinct)]
+        return self._turns[key]
+
+    def _turn_queries(self, key: KeyText) -> Iterator[str]:
+        select = "SELECT {} AS seq, {} AS comes, {} AS other, {} AS other_seq FROM {} WHERE {}".format
+        for part, rows, columns in self._parts:
+            after, before = part.after(), part.before()
+            moved = part.changes_any([column.id for column in columns.columns]) or "false"
+            came_from = f"CASE WHEN {moved} THEN {columns.text(before)} END"
+            yield select(
+                SEQ,
+                f"{OP} <> 'delete'",
+                came_from,
+                SEQ,
+                rows,
+                f"{columns.equal(after, key)} AND ({OP} <> 'update' OR {moved})",
+            )
+            if moved != "false":
+                yield select(
+                    SEQ, "false", columns.text(after), SEQ, rows, f"({moved}) AND {columns.equal(before, key)}"
+                )
+            if MOVED in part.fields:
+                this = f"{{'seq': {SEQ}, 'key': {columns.text(after)}, 'is_ours': {columns.equal(after, key)}}}"
+                links = (
+                    f"(SELECT {this} AS came, lag({this}) OVER (ORDER BY {COMMIT}, {STEP}) AS went FROM {rows} "
+                    f"WHERE {MOVED} OR {OP} = 'delete' QUALIFY {MOVED})"
+                )
+                yield select("came.seq", "true", "went.key", "went.seq", links, "came.is_ours AND went NOTNULL")
+                yield select("went.seq", "false", "came.key", "came.seq", links, "went.is_ours")
+
+    def earlier(self, key: KeyText | None, seq: int) -> Iterator[Stay]:
+        """The stays, back to its insert, of the row that has a key at `seq`."""
+        while key:
+            came = next((turn for turn in reversed(self.turns(key)) if turn.comes and turn.seq <= seq), None)
+            yield key, came.seq if came else 0, seq
+            key, seq = (came.other_key, came.other_seq - (came.other_seq == came.seq)) if came else (None, 0)
+
+    def later(self, key: KeyText | None, seq: int) -> Iterator[Stay]:
+        while key:
+            went = next((turn for turn in self.turns(key) if not turn.comes and turn.seq > seq), None)
+            yield key, seq, went.seq if went else NEVER
+            key, seq = (went.other_key, went.other_seq) if went else (None, 0)
+
+    def changes(self, stays: list[Stay]) -> list[str]:
+        selects = []
+        for part, rows, columns in self._parts:
+            first, last = part.segments[0].first, part.segments[-1].last
+            overlapping = dict.fromkeys(stay for stay in stays if stay[1] <= last and stay[2] >= first)
+            wanted = [
+                f"({columns.equal(part.after(), key)} AND {between(since - 1, until)})"
+                for key, since, until in overlapping
+            ]
+            if wanted:
+                selects.append(
+                    f"{select_changes(self._source, self.heading, part)} FROM {rows} WHERE {quoting.any_of(wanted)}"
+                )
+        return selects or [no_changes(self._source, self.heading)]
+
+
+def history(view: View, table: str, key: RowKey) -> str:
+    return per_shard(view, table, lambda name: _history(view, name, key), "_seq")
+
+
+def _history(view: View, name: str, given: RowKey) -> str:
+    source, finder = view.source_of(name), _Finder(view, view.named[name])
+    key = parse_key(view.named[name][-1][1], given)
+    stays: list[Stay] = [(key, 0, NEVER)]
+    for turn in finder.turns(key) if finder.keys_change else ():
+        if turn.comes:
+            stays += finder.earlier(turn.other_key, turn.other_seq - (turn.other_seq == turn.seq))
+        else:
+            stays += finder.later(turn.other_key, turn.other_seq)
+    selects = finder.changes(stays)
+    emptied = [select_truncation(source, finder.heading, change) for change in truncations(source, name).values()]
+    ends_a_life = "QUALIFY _op <> 'truncate' OR lag(_op) OVER (ORDER BY _seq) NOT IN ('delete', 'truncate')"
+    return f"FROM ({quoting.union(selects + emptied)}) {ends_a_life if emptied else ''} ORDER BY _seq"
+
+
+def blame(view: View, table: str, key: RowKey, at: Point | None = None, partial: bool = False) -> str:
+    cut = cut_at(view, view.source_of(table), at, within_log=not partial)
+    names = [name for name in view.members(table) if table not in view.shards or exists(view, name, cut.seq)]
+    found = {name: sql for name in names if (sql := _blame(view, name, key, at, cut, partial))}
+    if not found:
+        raise BadQuery(f"{table} has no row with the key {key!r} at that point. history() shows when it had.")
+    return folded(found) if table in view.shards else found[table]
+
+
+def _blame(view: View, name: str, given: RowKey, at: Point | None, cut: Cut, partial: bool) -> str | None:
+    life, version = version_at(view, name, cut.seq)
+    generation, key = life.generation(version), parse_key(version, given)
+    _, rows = rows_at(view, name, at, cut, partial=partial)
+    ours = KeyColumns([version.columns[position] for position in version.key_positions]).equal(rows.cells, key)
+    values = ", ".join(f"({quoting.shown(rows.cells[c.id].value, c.type)})::VARCHAR" for c in version.visible)
+    if not (row := view.fetch(f"SELECT {values} FROM ({rows.sql}) WHERE {ours}")):
+        return None
+    finder = _Finder(view, [(life, each) for each in generation], cut.seq)
+    changes = quoting.union(finder.changes(list(finder.earlier(key, cut.seq))))
+    everything = quoting.texts(column.name for column in version.visible)
+    setters = {
+        column: (int(seq), *rest)
+        for column, seq, *rest in view.fetch(
+            f"SELECT name, _seq, _op, _origin, epoch_us(_ts), _txn, _position FROM (SELECT unnest(CASE WHEN _op = 'update' "
+            f"THEN _changed ELSE {everything} END) AS name, _seq, _op, _origin, _ts, _txn, _position FROM ({changes})) "
+            "QUALIFY row_number() OVER (PARTITION BY name ORDER BY _seq DESC) = 1"
+        )
+    }
+    for change in life.source.schema_changes:
+        for column_name in _filled_by(generation, change.seq, version) if change.table_id == version.table_id else ():
+            if change.seq > setters.get(column_name, (-1,))[0]:
+                setters[column_name] = (
+                    change.seq,
+                    "alter",
+                    "log",
+                    change.ts,
+                    change.txn,
+                    show_position(life.source, change.seq),
+                )
+    types = {"column": "VARCHAR", "value": "VARCHAR", "_op": "VARCHAR", "_origin": "VARCHAR", "_ts": "TIMESTAMPTZ"}
+    cells = zip(version.visible, row[0], strict=True)
+    listed = [(column.name, value, *setters.get(column.name, (None,) * 6)[1:]) for column, value in cells]
+    return listing(types | {"_txn": "VARCHAR", "_position": "VARCHAR"}, listed)
+
+
+def _filled_by(generation: list[Version], seq: int, latest: Version) -> list[str]:
+    """The latest names of the columns that a schema change gave values to."""
+    filled = {
+        c.id for each in generation[1:] if each.start == seq for c in each.columns if c.inherited != Inherited.KEPT
+    }
+    return [column.name for column in latest.visible if column.id in filled]

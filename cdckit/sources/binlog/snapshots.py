@@ -1,0 +1,85 @@
+"""Store a dump's tables as a snapshot at its binlog position."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model import changes
+from cdckit.model.changes import ABSENT, SAME, ColumnChanges, Values, fields_for, from_numpy
+from cdckit.model.errors import BadInput
+from cdckit.model.points import file_commit
+from cdckit.model.progress import Advance
+from cdckit.model.selection import Selection
+from cdckit.model.timeline import STEPS, end_of, seq_of
+from cdckit.sources.binlog.ledger import Ledger
+from cdckit.sources.dump.reader import DumpPosition, read_position, read_tables
+from cdckit.sources.files import InputFile
+from cdckit.sources.mysql.definitions import TableDefinition, TableName
+from cdckit.sources.mysql.facts import DumpedShape
+from cdckit.store.segments import TRANSACTIONS, Segment
+from cdckit.store.writer import Writer
+
+_FIRST_STEP = STEPS // 2  # after every change of the transaction that ends at the dump's position
+
+
+@dataclass(frozen=True)
+class Dump:
+    file: InputFile
+    position: DumpPosition
+
+    @classmethod
+    def of(cls, file: InputFile) -> "Dump":
+        return cls(file, read_position(file))
+
+    @property
+    def commit(self) -> int:
+        return file_commit(self.position.number, self.position.offset)
+
+
+def store_dump(dump: Dump, ledger: Ledger, writer: Writer, selection: Selection, advance: Advance) -> Iterator[Segment]:
+    seq, snapshots = seq_of(dump.commit, _FIRST_STEP), ledger.state.facts.snapshots
+    stored = {snapshot.name for snapshot in snapshots if snapshot.seq == seq}
+
+    def wanted(name: TableName) -> bool:
+        return name not in stored and selection.takes(str(name))
+
+    for name, definition, batches in read_tables(dump.file, wanted, advance):
+        snapshots.append(DumpedShape(seq, name, definition))
+        step = _FIRST_STEP + 1
+        for count, columns in batches:
+            batch = _as_changes(definition, count, columns, dump.commit, step)
+            yield writer.write(ledger.source.id, ledger.full_name(name), batch)
+            step += count
+
+
+def _as_changes(table: TableDefinition, count: int, columns: list[Values | None], commit: int, step: int) -> pa.Table:
+    arrays = {}
+    stored = fields_for(tuple(column.name for column in table.columns))
+    for values, column, fields in zip(columns, table.columns, stored, strict=True):
+        arrays |= ColumnChanges(values or Values(pa.nulls(count, changes.arrow_type(column.type.engine_type)))).arrays(
+            fields
+        )
+    states = np.tile(np.array([SAME if values else ABSENT for values in columns], np.uint8), (count, 1))
+    return pa.table(
+        {
+            **arrays,
+            changes.OP: changes.encode_ops(np.full(count, changes.SNAPSHOT)),
+            changes.CELLS: changes.encode_states(states),
+            changes.COMMIT: from_numpy(np.full(count, commit), pa.int64()),
+            changes.STEP: from_numpy(np.arange(step, step + count), pa.int64()),
+            changes.TS: pa.nulls(count, changes.TIMESTAMP),
+        }
+    )
+
+
+def refuse_foreign(dump: Dump, writer: Writer, segments: list[Segment]) -> None:
+    """A dump does not name its server. But a position inside one of this log's transactions is not of this log."""
+    for segment in segments:
+        if segment.table == TRANSACTIONS and segment.first <= end_of(dump.commit) < segment.last:
+            listed = writer.read(segment)
+            ends, sizes = listed[changes.COMMIT].to_numpy(), listed[changes.BYTES].to_numpy()
+            if ((ends - sizes < dump.commit) & (dump.commit < ends)).any():
+                problem = "its position lies inside a transaction of the captured log, so it is another server's dump."
+                raise BadInput(f"{problem} Capture it with a name (name=..., --name).", dump.file.path)
