@@ -18,6 +18,7 @@ from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point
 from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
+from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
 from cdckit.query import engine, listings
 from cdckit.query.coverage import coverage
 from cdckit.query.resolved import apply_json_patches
@@ -115,6 +116,42 @@ class Store(Shown):
         from cdckit.query.rewrite import run  # sqlglot is slow to import
 
         return run(self._view(), query, at, partial)
+
+    def export(
+        self,
+        query_or_result: str | Table | Result,
+        path: Location,
+        *,
+        at: Point | None = None,
+        partial: bool = False,
+        format: str | None = None,
+    ) -> Exported:
+        """Write SQL's result, a table or a Result to a .parquet, .csv, .jsonl, .arrow, .xlsx or .duckdb file.
+
+        In CSV, text that a spreadsheet would run as a formula gains an apostrophe. format="raw-csv" leaves it as it is.
+        """
+        what = query_or_result
+        if isinstance(what, str):
+            is_name = re.fullmatch(r"[\w.$-]+", what) or what in self._view().tables
+            what = self.table(what) if is_name else self.sql(what, at, partial)
+        elif not isinstance(what, Table | Result):
+            raise BadQuery(f"export takes SQL, a table or a Result, and not a {type(what).__name__}.")
+        elif isinstance(what, Result) and (at is not None or partial):
+            raise BadQuery("A Result has its point already. Give `at` and `partial` to the call that makes it.")
+        return export(what.as_of(at, partial) if isinstance(what, Table) else what, path, format)
+
+    def export_tables(
+        self,
+        path: Location,
+        *,
+        at: Point | None = None,
+        partial: bool = False,
+        format: str = "parquet",
+        include: Patterns = None,
+        exclude: Patterns = None,
+    ) -> ExportedTables:
+        """Write every table as of one point to a folder, with a manifest of positions, row counts and file hashes."""
+        return export_tables(self._view(), path, at, format, Selection.of(include, exclude), partial)
 
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""

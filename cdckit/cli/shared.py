@@ -1,6 +1,7 @@
 """What the commands have in common. Nothing slow is imported until one of them runs."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
@@ -46,6 +47,9 @@ class Format(StrEnum):
 
 
 _FORMAT = Annotated[Format | None, typer.Option(help="By default a terminal gets a table and a pipe gets CSV.")]
+_OUTPUT = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write a .parquet, .csv, .jsonl, .arrow, .xlsx or .duckdb file.")
+]
 
 
 def existing(path: Path) -> "Store":
@@ -59,12 +63,16 @@ def read_command(read: Callable[..., "Result"]) -> Callable[..., None]:
     """Make a command that prints a function's result, with the options that say how."""
 
     @wraps(read)
-    def command(*, format: Format | None, **arguments: Any) -> None:
+    def command(*, format: Format | None, output: Path | None, **arguments: Any) -> None:
+        from cdckit.outputs.export.files import export
         from cdckit.outputs.printing import print_result
 
-        print_result(read(**arguments), format)
+        if output is None:
+            print_result(read(**arguments), format)
+        else:
+            print(export(read(**arguments), output, format), file=sys.stderr)
 
-    added = {"format": _FORMAT}
+    added = {"format": _FORMAT, "output": _OUTPUT}
     extra = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=a) for n, a in added.items()]
     command.__signature__ = inspect.Signature([*inspect.signature(read).parameters.values(), *extra])  # type: ignore[attr-defined]
     command.__annotations__ = {name: kind for name, kind in read.__annotations__.items() if name != "return"} | added
