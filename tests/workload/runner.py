@@ -51,7 +51,8 @@ class Observation:
 
 
 class Workload:
-    """`features` may hold "ddl" and "foreign_keys". The server's earlier logs are deleted."""
+    """`features` may hold "ddl", "foreign_keys" and "reversible": full images, and no column that a dump
+    rounds or leaves out. The server's earlier logs are deleted."""
 
     def __init__(self, server, seed, features=()):
         self.server = server
@@ -124,14 +125,20 @@ class Workload:
         if "foreign_keys" in self.features:
             self.tables = self.tables[:1] + schema.related_tables(self.rng, self.flavor)
         for table in self.tables:
+            if "reversible" in self.features:
+                table.columns[:] = [c for c in table.columns if not c.generated and c.type.name != "FLOAT"]
             self.execute(self.writer, table.create(), table)
         for table in self.tables:
             count = 20 if table.has_foreign_keys else 5
             self.execute(self.writer, dml.insert(self.rng, self.flavor, table, count), table)
+        if "reversible" in self.features:
+            self.rotate(self.tables)
         self.observe()
 
     def draw_settings(self, cursor):
         settings = dict(SETTINGS[self.flavor])
+        if "reversible" in self.features:
+            settings["SESSION binlog_row_image"] = ["FULL"]
         if "foreign_keys" in self.features:
             settings["SESSION foreign_key_checks"] = ["ON"] * 9 + ["OFF"]
         chosen = [f"{name} = {self.rng.choice(choices)}" for name, choices in settings.items()]

@@ -122,7 +122,7 @@ def _keeps_text(old: DataType, new: DataType, session: Session) -> bool:
     ):
         return False
     same_bytes = old.charset == new.charset or (old.charset, new.charset) == ("utf8mb3", "utf8mb4")
-    if old.name in LARGE_BYTES and same_bytes and _capacity(old) <= _capacity(new):
+    if old.name in LARGE_BYTES and (same_bytes or strict) and _capacity(old) <= _capacity(new):
         return True
     return _fits(_capacity(old), new) or (strict and _refuses_to_cut(old, new))
 

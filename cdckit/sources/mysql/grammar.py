@@ -161,7 +161,8 @@ def _read_create_table(tokens: Tokens, sql: str, replacing: bool) -> CreateTable
     if tokens.accept("LIKE") or tokens.accept("(", "LIKE"):
         return replace(statement, like=tokens.table_name())
     clauses = read_elements(tokens, statement.name.database) if tokens.key == "(" and not at_query(tokens) else []
-    while (option := accept_option(tokens)) is not None:
+    # The server marks a CREATE ... SELECT with START TRANSACTION, anywhere among the options.
+    while (option := [] if tokens.accept("START", "TRANSACTION") else accept_option(tokens)) is not None:
         clauses += option
         tokens.accept(",")
     clauses += accept_partitioning(tokens)
