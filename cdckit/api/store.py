@@ -20,6 +20,8 @@ from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
 from cdckit.query import engine, listings
+from cdckit.query.analyses.layouts import NamedFamilies, checked_families
+from cdckit.query.analyses.tallies import with_tallies
 from cdckit.query.coverage import coverage
 from cdckit.query.resolved import apply_json_patches
 from cdckit.query.result import Result
@@ -56,6 +58,7 @@ class Store(Shown):
         include: Patterns = None,
         exclude: Patterns = None,
         shards: str | None = None,
+        families: NamedFamilies | None = None,
         format: str | None = None,
     ) -> Summary:
         """Add what is new in a file, several files, a folder or a glob.
@@ -67,6 +70,7 @@ class Store(Shown):
         table: the table's name, where a feed does not carry one.
         include, exclude: table names or globs. Exclude wins.
         shards: a regular expression to cut from table names. Tables that then share a name are folded into one.
+        families: groups of columns for the analyses, by table: {"shop.orders": {"money": ["total"]}}. They are kept.
         format: the kind of input, if its content does not tell.
         """
         from cdckit.sources.capture import capture  # brings in Numba, which queries must not wait for
@@ -86,7 +90,13 @@ class Store(Shown):
         if shards is not None:
             self._change_settings(shards=shards)
         apply_json_patches(self._view(), summary.tables)
+        if families is not None:
+            self.name_families(families)
         return summary
+
+    def name_families(self, families: NamedFamilies) -> None:
+        """Keep groups of columns, by table, for the analyses to treat as families. `{table: {}}` forgets a table's."""
+        self._change_settings(families=checked_families(self._view(), families))
 
     def table(self, name: str) -> Table:
         """The table of that name. The database may be left out where no other has such a table."""
@@ -155,7 +165,7 @@ class Store(Shown):
 
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""
-        return optimize(self._catalog, self._view)
+        return optimize(self._catalog, lambda: with_tallies(self._view()))
 
     def _change_settings(self, **changes: Any) -> None:
         with Writer(self._catalog):

@@ -6,7 +6,7 @@ from typing import Any
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point
 from cdckit.model.schema import Version
-from cdckit.query import listings
+from cdckit.query import analyses, listings
 from cdckit.query.as_of import as_of
 from cdckit.query.changes import Layout, changes
 from cdckit.query.diff import diff
@@ -66,6 +66,55 @@ class Table(Shown):
     def versions(self, columns: str | Sequence[str] | None = None, partial: bool = False) -> Result:
         """Each value that a row had, with `_valid_from` and `_valid_to`. `columns` limits it to those and the key."""
         return self._ask("Row versions of", versions, columns, partial)
+
+    def operations(
+        self, since: Point | None = None, until: Point | None = None, bucket: analyses.Bucket = None
+    ) -> Result:
+        """Row changes by time bucket (such as "1 hour") and operation. A row's several family messages count once."""
+        return self._ask("Row changes to", analyses.operations, since, until, bucket)
+
+    def hot_keys(self, since: Point | None = None, until: Point | None = None, top: int | None = 20) -> Result:
+        """The keys that were written most, with their writes by operation."""
+        return self._ask("Most written rows of", analyses.hot_keys, since, until, top)
+
+    def top_transactions(
+        self,
+        since: Point | None = None,
+        until: Point | None = None,
+        rank: analyses.Ranking = "rows",
+        top: int | None = 20,
+    ) -> Result:
+        """The transactions on this table: largest ("rows"), longest ("duration") or earliest ("time") first."""
+        return self._ask("Transactions on", analyses.top_transactions, since, until, rank, top)
+
+    def noop_updates(self, since: Point | None = None, until: Point | None = None) -> Result:
+        """The updates that changed nothing, as `changes()` shows them."""
+        return self._ask("Updates that changed nothing in", analyses.noop_updates, since, until)
+
+    def families(self, since: Point | None = None, until: Point | None = None, count_rows: bool = True) -> Result:
+        """One row per column family: columns, writes and bytes by operation, share of the writes, and rows touched.
+
+        Counting the rows reads every key. Without `count_rows` they are NULL.
+        """
+        return self._ask("Column families of", analyses.families, since, until, count_rows)
+
+    def family_writes(
+        self, since: Point | None = None, until: Point | None = None, bucket: analyses.Bucket = None
+    ) -> Result:
+        """Writes and bytes by time bucket, family and operation."""
+        return self._ask("Family writes to", analyses.family_writes, since, until, bucket)
+
+    def column_activity(self, since: Point | None = None, until: Point | None = None) -> Result:
+        """One row per column: how often updates changed it, how often alone, and with which others."""
+        return self._ask("Column activity in", analyses.column_activity, since, until)
+
+    def column_pairs(self, since: Point | None = None, until: Point | None = None) -> Result:
+        """One row per pair of columns that an update changed together, with how often."""
+        return self._ask("Columns changed together in", analyses.column_pairs, since, until)
+
+    def suggest_families(self, since: Point | None = None, until: Point | None = None) -> Result:
+        """The present families and suggested ones, with the bytes that the observed writes cost under each."""
+        return self._ask("Family layouts for", analyses.suggest_families, since, until)
 
     def _ask(self, title: str, question: Callable[..., str], *arguments: Any) -> Result:
         view = self._view()

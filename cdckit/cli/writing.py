@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import cdckit
+from cdckit.cli.analyses import parse_families
 from cdckit.cli.shared import StorePath, app, existing, point
 
 _Patterns = list[str] | None
@@ -25,6 +26,9 @@ def capture(
     include: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Only these tables.")] = None,
     exclude: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Not these tables, even if included.")] = None,
     shards: Annotated[str | None, typer.Option(metavar="REGEX", help="Cut from table names, to fold shards.")] = None,
+    families: Annotated[
+        _Patterns, typer.Option(metavar="TABLE:NAME=COLUMN,...", help="A group of columns to analyse as a family.")
+    ] = None,
     format: Annotated[str | None, typer.Option(help="The kind of input, if its content does not tell.")] = None,
 ) -> None:
     """Add what is new in a log to a store, which is created if missing.
@@ -42,6 +46,7 @@ def capture(
         include=",".join(include or ()),
         exclude=",".join(exclude or ()),
         shards=shards,
+        families=parse_families(families) if families else None,
         format=format,
     )
     print(summary)

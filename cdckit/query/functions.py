@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cdckit.model.errors import BadQuery
+from cdckit.query.analyses import ANALYSES
 from cdckit.query.changes import changes
 from cdckit.query.coverage import coverage
 from cdckit.query.diff import diff
@@ -15,6 +16,7 @@ from cdckit.query.versions import versions
 from cdckit.query.view import View
 
 _ALL: list[Callable[..., str]] = [
+    *ANALYSES,
     blame,
     changes,
     coverage,

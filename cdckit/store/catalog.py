@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ class Settings:
     """What users have said about how to present the tables."""
 
     shards: str = ""  # the pattern that is cut from table names
+    families: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # columns, by table and family
 
 
 _Record = TypeVar("_Record", Source, Segment, Settings)
