@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cdckit.model.errors import BadInput, BadQuery, Error, IncompleteHistory, StoreError, UnknownTable
+from cdckit.model.errors import BadInput, BadQuery, Error, IncompleteHistory, StoreError, TargetError, UnknownTable
 
 if TYPE_CHECKING:
     from cdckit.api import Result, Store, Summary, Table, open
@@ -18,6 +18,7 @@ __all__ = [
     "StoreError",
     "Summary",
     "Table",
+    "TargetError",
     "UnknownTable",
     "open",
 ]

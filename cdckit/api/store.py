@@ -19,6 +19,8 @@ from cdckit.model.points import Point
 from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
+from cdckit.outputs.sync.options import Scope, SyncOptions
+from cdckit.outputs.sync.outcome import Synced
 from cdckit.query import engine, listings
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
 from cdckit.query.analyses.tallies import with_tallies
@@ -37,6 +39,13 @@ Keys = Mapping[str, str | Sequence[str]] | str | Sequence[str] | None
 def open(path: Location) -> "Store":
     """Open the store in a folder, which is created if it is missing."""
     return Store(path)
+
+
+def _check_shards(pattern: str | None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise BadQuery(f"shards is not a regular expression: {error}.") from None
 
 
 class Store(Shown):
@@ -82,10 +91,7 @@ class Store(Shown):
         by_table = key if isinstance(key, Mapping) else {"*": key} if key else {}
         keys = {name: tuple([columns] if isinstance(columns, str) else columns) for name, columns in by_table.items()}
         options = Options(name or None, given, Selection.of(include, exclude), key=keys, table=table, format=format)
-        try:
-            re.compile(shards or "")
-        except re.error as error:
-            raise BadQuery(f"shards is not a regular expression: {error}.") from None
+        _check_shards(shards)
         summary = capture(self._catalog, source, options)
         if shards is not None:
             self._change_settings(shards=shards)
@@ -162,6 +168,48 @@ class Store(Shown):
     ) -> ExportedTables:
         """Write every table as of one point to a folder, with a manifest of positions, row counts and file hashes."""
         return export_tables(self._view(), path, at, format, Selection.of(include, exclude), partial)
+
+    def sync(
+        self,
+        target: Location,
+        *,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        logical_deletes: bool | None = None,
+        columns: Location | None = None,
+        shards: str | None = None,
+        partial: bool = False,
+        reload: bool = False,
+        dry_run: bool = False,
+        interval: float | None = None,
+    ) -> Synced:
+        """Make the tables in `snowflake://connection-name/database/schema`, or in a DuckDB file, equal to `as_of()`.
+
+        include, exclude: table names or globs. Exclude wins.
+        logical_deletes: keep deleted rows, with `is_deleted` set. By default a table stays as it was made.
+        columns: a CSV file of full_table_name, column_name, udt_name and is_primary_key. Only what it lists is synced.
+        shards: folds tables as in `capture`, for this sync only.
+        partial: also sync tables whose history is incomplete, with an `_unknown` column.
+        reload: rebuild the tables, whatever they hold.
+        dry_run: print the SQL, and change nothing.
+        interval: repeat after so many minutes, until interrupted.
+        """
+        options = SyncOptions(include, exclude, logical_deletes, columns, shards, partial, reload, dry_run, interval)
+        return self._sync(target, Scope.EVERYTHING, options)
+
+    def add_new_tables(self, target: Location, **options: Any) -> Synced:
+        """Create and load the tables that the target lacks. The options are those of `sync`."""
+        return self._sync(target, Scope.NEW_TABLES, SyncOptions(**options))
+
+    def update_existing_tables(self, target: Location, **options: Any) -> Synced:
+        """Add and fill new columns, and rebuild tables that were rewritten or retyped. Options are those of `sync`."""
+        return self._sync(target, Scope.SHAPES, SyncOptions(**options))
+
+    def _sync(self, target: Location, scope: Scope, options: SyncOptions) -> Synced:
+        from cdckit.outputs.sync.run import sync
+
+        _check_shards(options.shards)
+        return sync(self._view, target, scope, options)
 
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""

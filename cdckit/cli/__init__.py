@@ -3,11 +3,11 @@
 import os
 import sys
 
-from cdckit.cli import analyses, outputs, reading, writing
+from cdckit.cli import analyses, outputs, reading, syncing, writing
 from cdckit.cli.shared import app
 from cdckit.model.errors import Error
 
-__all__ = ["analyses", "app", "main", "outputs", "reading", "writing"]
+__all__ = ["analyses", "app", "main", "outputs", "reading", "syncing", "writing"]
 
 
 def main() -> None:

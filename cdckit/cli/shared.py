@@ -37,6 +37,9 @@ At = Annotated[str | None, point("The moment, by default the last captured")]
 Since = Annotated[str | None, point("Only what came after this")]
 Until = Annotated[str | None, point("Only what came by this")]
 Partial = Annotated[bool, typer.Option("--partial", help="Where history is incomplete, give what the log does show.")]
+Include = Annotated[list[str] | None, typer.Option(metavar="GLOB,...", help="Only these tables.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB,...", help="Not these tables, even if included.")]
+Shards = Annotated[str | None, typer.Option(metavar="REGEX", help="Cut from table names, to fold shards.")]
 
 
 class Format(StrEnum):

@@ -7,7 +7,7 @@ import typer
 
 import cdckit
 from cdckit.cli.analyses import parse_families
-from cdckit.cli.shared import StorePath, app, existing, point
+from cdckit.cli.shared import Exclude, Include, Shards, StorePath, app, existing, point
 
 _Patterns = list[str] | None
 
@@ -23,9 +23,9 @@ def capture(
         _Patterns, typer.Option(metavar="[TABLE=]COLUMN,...", help="A key that a feed does not show.")
     ] = None,
     table: Annotated[str | None, typer.Option(help="The table's name, for a feed that carries none.")] = None,
-    include: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Only these tables.")] = None,
-    exclude: Annotated[_Patterns, typer.Option(metavar="GLOB,...", help="Not these tables, even if included.")] = None,
-    shards: Annotated[str | None, typer.Option(metavar="REGEX", help="Cut from table names, to fold shards.")] = None,
+    include: Include = None,
+    exclude: Exclude = None,
+    shards: Shards = None,
     families: Annotated[
         _Patterns, typer.Option(metavar="TABLE:NAME=COLUMN,...", help="A group of columns to analyse as a family.")
     ] = None,

@@ -5,6 +5,7 @@ Error
 ├── BadQuery            SQL, a point or an option that cannot be used
 │   └── UnknownTable
 ├── IncompleteHistory   the log cannot give an exact answer
+├── TargetError         a warehouse cannot be reached or written, or a sync would harm what is in it
 └── StoreError          the store is busy, damaged, newer than this release, or cannot be written
 """
 
@@ -38,6 +39,10 @@ class IncompleteHistory(Error):
         self.cause = cause
         self.span = span
         self.remedy = remedy
+
+
+class TargetError(Error):
+    pass
 
 
 class StoreError(Error):

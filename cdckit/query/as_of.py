@@ -70,7 +70,7 @@ def _table_at(view: View, name: str, at: Point | None, cut: Cut, partial: bool) 
         for column, shown in zip(version.visible, names, strict=False)
     ]
     if partial:
-        selected.append(f"{_unknown_names(version, rows)} AS {quoting.name(names[-1])}")
+        selected.append(f"{unknown_names(version, rows)} AS {quoting.name(names[-1])}")
     shown = {column.id: shown for column, shown in zip(version.visible, names, strict=False)}
     key = [shown[column_id] for column_id in version.key if column_id in shown]
     return TableAt(f"SELECT {', '.join(selected) or 'NULL AS _'} FROM ({rows.sql})", cut, key)
@@ -138,7 +138,7 @@ def refuse_unknown_values(
     raise incomplete(life, version.name, at, [Doubt(version.table_id, start, generation[-1].end, cause, remedy)])
 
 
-def _unknown_names(version: Version, rows: Rows) -> str:
+def unknown_names(version: Version, rows: Rows) -> str:
     entries = []
     for column in version.visible:
         reasons = [rows.cells[column.id].unknown, None if column.id in version.key else "stale"]

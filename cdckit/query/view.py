@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
@@ -101,6 +101,10 @@ class View:
         """The names to list. A shard can still be asked for by its own."""
         hidden = {shard for shards in self.shards.values() for shard in shards}
         return sorted((self.named.keys() - hidden) | self.shards.keys())
+
+    def fold(self, pattern: str) -> None:
+        """In this view only, fold shards by another pattern than the store's."""
+        self.shards = _shards(replace(self.contents, settings=replace(self.contents.settings, shards=pattern)))
 
     def members(self, name: str) -> list[str]:
         return self.shards.get(name, [name])
