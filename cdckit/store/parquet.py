@@ -31,10 +31,10 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def read_parquet(path: Path) -> pa.Table:
+def read_parquet(path: Path, fields: list[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path, binary_type=pa.large_binary()) as file:
-            return file.read()
+            return file.read(fields)
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path}: cannot be read ({error}). Restore it, or capture into a new store.") from error
 

@@ -52,8 +52,8 @@ class Writer:
             size = write_parquet(batch, self._folder / path)
         return describe(batch, path, source, table, size, note)
 
-    def read(self, segment: Segment) -> pa.Table:
-        return read_parquet(self._folder / segment.path)
+    def read(self, segment: Segment, fields: list[str] | None = None) -> pa.Table:
+        return read_parquet(self._folder / segment.path, fields)
 
     def split(self, segment: Segment, seq: int) -> list[Segment]:
         """The changes before `seq` and the rest, as two segments."""
