@@ -7,7 +7,7 @@ import pytest
 import cdckit
 from tests.conformance import run_case
 
-GROUPS = ["binlog"]
+GROUPS = ["binlog", "changefeed", "debezium", "yugabyte"]
 CASES = Path(__file__).with_name("cases")
 
 

@@ -1,29 +1,71 @@
 """Recognise the files that a user gives, and hand them to their reader."""
 
+import tempfile
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
-from cdckit.model.errors import BadInput
-from cdckit.model.summary import Summary
+from cdckit.model.errors import BadInput, BadQuery
+from cdckit.model.summary import Summary, some_of
 from cdckit.sources.binlog import capture as binlog
-from cdckit.sources.binlog.logs import is_binlog
-from cdckit.sources.files import Location, find_files
+from cdckit.sources.binlog.logs import is_binlog, is_text_output
+from cdckit.sources.feeds import capture as feeds
+from cdckit.sources.feeds.inputs import is_feed
+from cdckit.sources.files import InputFile, Location, find_files
 from cdckit.sources.options import Options
 from cdckit.sources.progress import progress
 from cdckit.store.catalog import Catalog
 from cdckit.store.writer import Writer
 
+_FORMATS = (binlog.KIND, *feeds.FORMATS)
 _SIDE_FILES = (".index", ".idx", ".state")  # the server keeps these beside its logs
+_FEED, _CAPTURED, _OTHER = "feed", "captured", "other"
 
 
 def capture(catalog: Catalog, source: Location | Iterable[Location], options: Options) -> Summary:
-    started, found = time.perf_counter(), find_files(source)
-    files = [file for file in found if (file.named and file.path.suffix not in _SIDE_FILES) or is_binlog(file)]
-    if not files:
-        place = found[0].path.parent if len(found) > 1 else found[0].path if found else None
-        raise BadInput("no binlog was found. Give the binary log files, or their folder.", place)
-    summary = Summary(len(files), sum(file.size for file in files))
-    with Writer(catalog) as writer, progress(summary.size) as advance:
-        binlog.capture(writer, files, options, summary, advance)
+    if options.format not in (None, *_FORMATS):
+        raise BadQuery(f"{options.format!r} is not a format. Give one of {', '.join(_FORMATS)}, or leave it out.")
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory(prefix="cdckit-") as scratch:
+        found = find_files(source, Path(scratch))
+        with Writer(catalog) as writer:
+            summary = _capture(writer, found, options)
     summary.seconds = time.perf_counter() - started
     return summary
+
+
+def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summary:
+    feed = feeds.FeedCapture(writer, options)
+    files: dict[str, list[InputFile]] = {kind: [] for kind in (binlog.KIND, _FEED, _CAPTURED, _OTHER)}
+    for file in found:
+        if file.path.suffix not in _SIDE_FILES:
+            files[_CAPTURED if feed.librarian.is_done(file) else _kind(file, options)].append(file)
+    new = [*files[binlog.KIND], *files[_FEED]]
+    if not new and not files[_CAPTURED]:
+        place = found[0].path.parent if len(found) > 1 else found[0].path if found else None
+        raise BadInput("no binlog, changefeed or Debezium events were found. Give their files, or their folder.", place)
+    summary = Summary(len(new), sum(file.size for file in new))
+    with progress(summary.size) as advance:
+        if files[binlog.KIND]:
+            binlog.capture(writer, files[binlog.KIND], options, summary, advance)
+        if files[_FEED] or files[_CAPTURED]:
+            feed.read(files[_FEED], summary, advance)
+    if count := len(files[_CAPTURED]):
+        summary.notes.append(f"{count:,} file{' was' if count == 1 else 's were'} captured before, and not read again.")
+    others = [file.path.name for file in files[_OTHER] if file.path.suffix != ".sql"]
+    if others and (files[_FEED] or files[_CAPTURED]):
+        summary.notes.append(f"Passed over, as neither a feed nor a binlog: {some_of(others)}.")
+    return summary
+
+
+def _kind(file: InputFile, options: Options) -> str:
+    if options.format != binlog.KIND and is_feed(file, options) and (file.size or not is_binlog(file)):
+        return _FEED
+    if options.format in feeds.FORMATS:
+        return _FEED if file.named else _OTHER
+    if is_binlog(file) or (file.named and (options.format or is_text_output(file))):
+        return binlog.KIND
+    if file.named:
+        problem = "this is not a binlog, a changefeed or Debezium events: it has neither their opening bytes nor JSON"
+        raise BadInput(f"{problem} in UTF-8. If it is one of them, say which with format (--format).", file.label, 0)
+    return _OTHER

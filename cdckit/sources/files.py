@@ -2,6 +2,8 @@
 
 import glob
 import os
+import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from cdckit.model.errors import BadInput
 
 Location = str | os.PathLike[str]
 
+STDIN = "-"
+
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 _HEAD = 4096
 
@@ -22,10 +26,25 @@ _HEAD = 4096
 class InputFile:
     path: Path
     named: bool  # by the user, and not just found in a folder or by a glob
+    piped: bool = False  # a copy of standard input
+
+    @property
+    def label(self) -> Location:
+        return "standard input" if self.piped else self.path
 
     @cached_property
+    def identity(self) -> str:
+        return STDIN if self.piped else os.path.realpath(self.path)
+
+    @cached_property
+    def stamp(self) -> tuple[int, int]:
+        """Its size and when it last changed."""
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    @property
     def size(self) -> int:
-        return self.path.stat().st_size
+        return self.stamp[0]
 
     @cached_property
     def head(self) -> bytes:
@@ -44,25 +63,30 @@ class InputFile:
                     offset -= skipped
                 yield stream, file
         except OSError as error:
-            raise BadInput(f"cannot be read ({error}). Check its permissions, or copy it again.", self.path) from error
+            raise BadInput(f"cannot be read ({error}). Check its permissions, or copy it again.", self.label) from error
 
 
-def find_files(source: Location | Iterable[Location]) -> list[InputFile]:
-    """Files, folders and globs, as files."""
-    found: dict[Path, InputFile] = {}
+def find_files(source: Location | Iterable[Location], scratch: Path) -> list[InputFile]:
+    """Files, folders and globs, as files. Standard input is copied into `scratch`, since it is read more than once."""
+    found: dict[str, InputFile] = {}
     for location in [source] if isinstance(source, str | os.PathLike) else source:
+        if str(location) == STDIN:
+            with (scratch / "stdin").open("ab") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy, 1 << 20)
+            found[STDIN] = InputFile(scratch / "stdin", named=True, piped=True)
+            continue
         path = Path(location).expanduser()
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         files = [file for match in matches for file in ([match] if match.is_file() else _files_under(match))]
         if not files:
             problem = "holds no regular file" if path.exists() else "no such file or folder"
             raise BadInput(f"{problem}. Give a file, a folder or a glob.", location)
-        for file in sorted(files):
-            found.setdefault(file.resolve(), InputFile(file, named=file == path))
+        for file in (InputFile(each, named=each == path) for each in sorted(files, key=str)):
+            found.setdefault(file.identity, file)
     return list(found.values())
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    for path in folder.rglob("*"):
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            yield path
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from filter(Path.is_file, (Path(parent, name) for name in names if not name.startswith(".")))

@@ -1,0 +1,192 @@
+"""Read a changefeed's messages, in the wrapped, bare, row and enriched envelopes."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model.changes import TIMESTAMP, TS
+from cdckit.model.jit import Ints
+from cdckit.model.timeline import RANKS
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds import tape as tp
+from cdckit.sources.feeds.arrays import EVERY, arrow, groups_of, within
+from cdckit.sources.feeds.codecs import Codec, Form
+from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Ordering, Progress, Shape
+from cdckit.sources.feeds.nodes import Json, Malformed, Members
+from cdckit.sources.feeds.records import Channel, Records, kafka_topic, key_members
+from cdckit.sources.options import Options
+
+TIMED = Feed(ms.CHANGEFEED, "a changefeed", Dialect.COCKROACH, Ordering.HLC)
+UNTIMED = Feed(ms.CHANGEFEED, "a changefeed without `updated`", Dialect.COCKROACH, Ordering.ARRIVAL)
+
+_METADATA = "__crdb__"
+_WRAPPED = {"after", "before", "key", "topic", "updated", "mvcc_timestamp", "op", "source", "ts_ns"}
+_CONNECT_TYPES = {
+    **{f"int{bits}": Codec("BIGINT") for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("float", "double", "float32", "float64"), Codec("DOUBLE")),
+    **{name: Codec(name.upper(), Form.TEMPORAL, 10**6) for name in ("date", "time", "timestamp", "timestamptz")},
+    "boolean": Codec("BOOLEAN"),
+    "bytes": Codec("BLOB", Form.BYTEA),
+    "decimal": Codec("DECIMAL"),
+    "json": Codec("JSON", Form.JSON),
+}
+
+
+def is_message(members: Members) -> bool:
+    return members.keys() == {"resolved"} or _is_wrapped(members)
+
+
+def _is_wrapped(members: Members) -> bool:
+    has_image = "after" in members or members.keys() >= {"op", "ts_ns"}
+    timed = "updated" in members and "key" in members
+    return _METADATA not in members and has_image and (timed or members.keys() <= _WRAPPED)
+
+
+def read(records: Records, members: Members, options: Options) -> Iterator[Finding]:
+    wrapped = _is_wrapped(members)
+    metadata = members[_METADATA].members() if _METADATA in members else members
+    if metadata.keys() == {"resolved"}:
+        micros = _hlc(metadata["resolved"])[0] // 1000
+        yield from (Progress(TIMED, int(micros[rows].max()), channel) for rows, channel in records.channels.groups())
+    elif _METADATA in members:
+        for rows, _ in members[_METADATA].groups():
+            if rows is EVERY:
+                yield from _by_table(records, members[_METADATA], False, options)
+            else:
+                yield from read(records[rows], records.value[rows].members(), options)
+    else:
+        yield from _by_table(records, records.value if wrapped else members[_METADATA], wrapped, options, members)
+
+
+def read_empty_values(records: Records, options: Options) -> Iterator[Finding]:
+    """The row envelope's deletes, which have a key and nothing else."""
+    nothing = records.value.where(np.zeros(len(records), np.bool_))
+    return (
+        replace(found, unplaced=True) for found in _by_table(replace(records, value=nothing), nothing, False, options)
+    )
+
+
+def _hlc(times: Json) -> tuple[Ints, Ints]:
+    wall, stops = times.digits()
+    logical, ends = times.digits(stops)
+    quoted = times.kinds == tp.STRING
+    sound = (wall >= 0) & (ends == times.ends - quoted) & (ends - stops == 11) & (times.data[stops] == tp.DOT)
+    times.require(sound & (logical < RANKS), 'its timestamp is not an HLC such as "1770000000123456789.0000000000"')
+    return wall, logical
+
+
+def table_and_family(topic: str) -> tuple[str, str | None]:
+    """A table's name has one part or three, so a second or a fourth is a family."""
+    if "+" in topic:
+        table, _, family = topic.rpartition("+")
+    elif topic.count(".") in (1, 3):
+        table, _, family = topic.rpartition(".")
+    else:
+        return kafka_topic(topic), None
+    return kafka_topic(table), kafka_topic(family)
+
+
+def _named(topic: Any, channel: Channel, source_table: Any, options: Options) -> tuple[str, str | None] | None:
+    if topic or channel.topic:
+        return table_and_family(str(topic or channel.topic))
+    if options.table and "+" in options.table:
+        return table_and_family(options.table)
+    return (str(source_table or options.table), None) if source_table or options.table else None
+
+
+def _by_table(
+    records: Records, about: Json, wrapped: bool, options: Options, members: Members | None = None
+) -> Iterator[Messages]:
+    """`about` holds each message's metadata. `members` are the values', if those are known already."""
+    metadata = members if wrapped and members is not None else about.members()
+    source = metadata["source"].members()
+    image = metadata["after"] if wrapped else records.value
+    image.require((image.kinds == tp.OBJECT) | ~image.valued, "its row is not a JSON object")
+    time = metadata["updated"].otherwise(source["ts_hlc"]).otherwise(metadata["mvcc_timestamp"])
+    codes = metadata["topic"].digests() + source["table_name"].digests() + 2 * records.channels.codes + time.valued
+    if records.schema is not None:
+        codes += records.schema.starts << 32
+    for rows in groups_of(codes):
+        first = 0 if isinstance(rows, slice) else int(rows[0])
+        channel = records.channels.values[records.channels.codes[first]]
+        named = _named(metadata["topic"].load(first), channel, source["table_name"].load(first), options)
+        if named is None:
+            remedy = "Give its name as table='...' (--table), or as 'table+family' for one family's topic."
+            raise Malformed("this message does not name its table", records.value.arrivals[first], remedy)
+        if not options.selection.takes(named[0]):
+            continue
+        for inner, columns in image[rows].groups():
+            part = within(rows, inner)
+            columns.pop(_METADATA, None)
+            messages = _messages(records[part], metadata.of(part), time[part], columns, wrapped, *named)
+            messages.channels, primary_keys = [channel], source["primary_keys"].load(first)
+            if primary_keys and not messages.shape.key_parts:
+                messages.key = tuple(primary_keys)
+            yield messages
+
+
+def _messages(
+    records: Records, metadata: Members, time: Json, columns: Members, wrapped: bool, table: str, family: str | None
+) -> Messages:
+    count, before, timed = len(records), metadata["before"], bool(time.valued[0])
+    before.require((before.kinds == tp.OBJECT) | ~before.valued, "its `before` is not a JSON object")
+    old, has_row = before.members(), bool(columns)
+    actions = np.where(before.valued, ms.UPDATE, np.where(before.sent, ms.FRESH, ms.UPSERT))
+    if metadata["op"].sent.any():
+        ops = metadata["op"].mapped(lambda op: {"u": ms.UPDATE, "d": ms.ERASE}.get(op, ms.UPSERT))
+        actions = np.where(before.sent & (ops != ms.ERASE), actions, ops)
+    if not has_row:
+        actions, columns = np.where(before.valued, ms.DELETE, ms.ERASE), old
+    elif not wrapped:
+        actions = np.full(count, ms.BARE)
+    wall, logical = _hlc(time) if timed else (records.value.arrivals, np.zeros(count, np.int64))
+    resent = np.full(count, -1, np.int8)
+    if has_row and timed and metadata["updated"].valued.all() and metadata["mvcc_timestamp"].valued.all():
+        resent = (~metadata["updated"].equals(metadata["mvcc_timestamp"])).astype(np.int8)
+    elif has_row and before.sent.any():
+        differs = np.logical_or.reduce([old[name].sent != (name in columns) for name in {*columns, *old}])
+        resent = (before.valued & differs).astype(np.int8)
+    fields = {
+        ms.MARK: arrow(wall),
+        ms.ORDER: arrow(logical),
+        ms.ROW: arrow(np.full(count, zlib.crc32((family or "").encode()))),
+        ms.ACTION: arrow(actions.astype(np.int8)),
+        ms.RESENT: arrow(resent),
+        ms.ARRIVAL: arrow(records.value.arrivals),
+        TS: arrow(wall // 1000, TIMESTAMP) if timed else pa.nulls(count, TIMESTAMP),
+    }
+    key, parts = _key(metadata["key"] if metadata["key"].valued.all() else records.key)
+    types = _connect_types(records.schema.load()) if records.schema is not None else {}
+    shape = Shape(tuple((name, types.get(name)) for name in columns), family, len(parts))
+    messages = Messages(TIMED if timed else UNTIMED, table, shape, fields, [], key=key)
+    messages.add_cells(columns, old if has_row else {}, ~np.isin(actions, (ms.DELETE, ms.ERASE)))
+    messages.add_cells({ms.key_part(index): part for index, part in enumerate(parts)}, {}, np.zeros(count, np.bool_))
+    messages.key_matches = [{name for name, cells in columns.items() if _mirrors(cells, part)} for part in parts]
+    return messages
+
+
+def _mirrors(cells: Json, part: Json) -> bool:
+    return cells.load() == part.load() and bool((cells.equals(part) | ~cells.sent).all())
+
+
+def _key(keys: Json) -> tuple[tuple[str, ...], list[Json]]:
+    """The key's names, if it has them, and its parts."""
+    if not keys.valued.any():
+        return (), []
+    keys.require(keys.valued & (keys.kinds == keys.kinds[0]) & (keys.kinds >= tp.ARRAY), "its key is missing or odd")
+    if keys.kinds[0] == tp.OBJECT:
+        members = key_members(keys)
+        return tuple(sorted(members)), [members[name] for name in sorted(members)]
+    parts, counts = keys.elements()
+    keys.require(counts == counts[0], "its key has another length than the table's other keys")
+    return (), [parts[index :: counts[0]] for index in range(counts[0])]
+
+
+def _connect_types(schema: Any) -> dict[str, Codec | None]:
+    fields = schema.get("fields", ()) if isinstance(schema, dict) else ()
+    after = next((field.get("fields", ()) for field in fields if field.get("field") == "after"), ())
+    return {field["field"]: _CONNECT_TYPES.get(field.get("name") or field.get("type")) for field in after}

@@ -1,0 +1,1 @@
+"""Debezium events, from MySQL, PostgreSQL and YugabyteDB."""

@@ -1,0 +1,161 @@
+"""Sort Debezium's records into changes, truncates, schema changes and signs of life."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cdckit.model.jit import Ints
+from cdckit.sources.debezium import ddl, flattened
+from cdckit.sources.debezium.images import add_images
+from cdckit.sources.debezium.positions import Places, feed_of, micros_in, places_of
+from cdckit.sources.debezium.types import shape_of
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds import tape as tp
+from cdckit.sources.feeds.arrays import EVERY, Mask, Rows, arrow, groups_of, within
+from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Notice, Ordering, Progress, Snapshot
+from cdckit.sources.feeds.nodes import Malformed, Members
+from cdckit.sources.feeds.records import Records, key_members
+from cdckit.sources.options import Options
+
+_TRUNCATE, _NO_ROW, _ODD = -1, -2, -3
+_ACTIONS = {"c": ms.CREATE, "u": ms.UPDATE, "d": ms.DELETE, "r": ms.SNAPSHOT, "t": _TRUNCATE, "m": _NO_ROW}
+_UNMARKED, _STREAMED, _INCREMENTAL, _SCANNED, _FIRST, _LAST = range(6)
+_MARKERS = {
+    "false": _STREAMED,
+    **dict.fromkeys(("first", "first_in_data_collection"), _FIRST),
+    **dict.fromkeys(("last", "last_in_data_collection"), _LAST),
+    "true": _SCANNED,
+    "incremental": _INCREMENTAL,
+}
+_NAMING = ("connector", "name", "db", "schema", "table")
+
+
+def is_event(members: Members) -> bool:
+    if _has_envelope(members):
+        return members["source"].kinds[0] == tp.OBJECT and members["source"].load().get("origin") != "cockroachdb"
+    return _shows_only_time(members) or flattened.has_added_fields(members)
+
+
+def _has_envelope(members: Members) -> bool:
+    return "source" in members and ("op" in members or "ddl" in members) and not flattened.has_added_fields(members)
+
+
+def _shows_only_time(members: Members) -> bool:
+    return members.keys() in ({"ts_ms"}, {"ts_ms", "ts_us", "ts_ns"}) or members.keys() >= {
+        "status",
+        "id",
+        "event_count",
+    }
+
+
+def read(records: Records, members: Members, options: Options) -> Iterator[Finding]:
+    if _shows_only_time(members):
+        yield Progress(None, int(micros_in(members)[0].max()))
+        return
+    is_flat = not _has_envelope(members)
+    envelope, sources = flattened.parts(members) if is_flat else (members, None)
+    for rows, source in [(EVERY, sources)] if sources is not None else members["source"].groups():
+        codes = sum((source[name].digests() * (2 * n + 3) for n, name in enumerate(_NAMING) if name in source), 0)
+        codes = codes + records.channels.codes[rows]
+        codes += source["file"].digests(source["file"].ends - 7 * source["file"].valued) if "file" in source else 0
+        if records.schema is not None:
+            codes += records.schema.starts[rows] << 32
+        for inner in groups_of(codes):
+            part = within(rows, inner)
+            yield from _of_one_table(records[part], envelope.of(part), source.of(inner), is_flat, options)
+
+
+def _table_name(records: Records, source: Members, feed: Feed, options: Options) -> str:
+    owner = source["db" if feed.dialect == Dialect.MYSQL or "schema" not in source else "schema"].load()
+    table = source["table"].load()
+    if owner and table:
+        return f"{owner}.{table}"
+    schema = records.schema.load() if records.schema is not None else None
+    described = str(schema.get("name") or "").rpartition(".")[0] if isinstance(schema, dict) else ""
+    topic = records.channels.values[records.channels.codes[0]].topic or described
+    routed = ".".join(topic.split(".")[-2:])
+    if name := (routed if routed.endswith(f".{table}") else table) or (None if options.table else routed):
+        return str(name)
+    if options.table:
+        return options.table
+    remedy = "Give its name as table='...' (--table)."
+    raise Malformed("this event does not name its table", records.value.arrivals[0], remedy)
+
+
+def _of_one_table(
+    records: Records, envelope: Members, source: Members, is_flat: bool, options: Options
+) -> Iterator[Finding]:
+    feed = feed_of(source)
+    markers = source["snapshot"].mapped(lambda marker: _MARKERS.get(str(marker).lower(), _UNMARKED))
+    if "ddl" in envelope:
+        none = np.zeros(len(records), np.bool_)
+        places = places_of(feed, source, envelope["transaction"].members(), none, none)
+        yield from ddl.notices(feed, records.value, places, markers >= _SCANNED)
+        return
+    actions = _actions(envelope, source, markers, feed, is_flat)
+    if (actions == _NO_ROW).all():
+        yield Progress(feed, int(micros_in(source)[0].max()))
+        return
+    table = _table_name(records, source, feed, options)
+    if not options.selection.takes(table):
+        return
+    transaction = flattened.transaction(envelope) if is_flat else envelope["transaction"].members()
+    places = places_of(feed, source, transaction, actions == ms.SNAPSHOT, actions == ms.CHUNK)
+    yield from (Notice(feed, table, places.statement(row)) for row in np.flatnonzero(actions == _TRUNCATE))
+    emitted, unit = micros_in(envelope)
+    fields = places.fields() | {
+        ms.ACTION: arrow(actions.astype(np.int8)),
+        ms.EMITTED: arrow(np.maximum(emitted, 0) * ((actions == ms.SNAPSHOT) | (unit == ms.MICROSECONDS))),
+        ms.ARRIVAL: arrow(records.value.arrivals),
+    }
+    channels = [channel for _, channel in records.channels.groups()]
+    for rows, row in _rows(records, envelope, actions, is_flat):
+        schema = records.schema.load() if records.schema is not None else None
+        taken = fields if rows is EVERY else {name: field.take(arrow(rows)) for name, field in fields.items()}
+        messages = Messages(feed, table, shape_of(list(row), schema, feed.dialect), dict(taken), channels)
+        updated = actions[rows] == ms.UPDATE
+        add_images(messages, row, envelope["before"][rows].where(updated).members(), actions[rows])
+        keys = records.key[rows]
+        if (keys.kinds == tp.OBJECT).any():
+            named = key_members(keys[np.argmax(keys.kinds == tp.OBJECT) + np.arange(1)])
+            messages.key = tuple(name for name in named if name in row)
+        if feed.ordering not in (Ordering.TABLET, Ordering.ARRIVAL):
+            messages.snapshots = _snapshots(places, rows, actions == ms.SNAPSHOT, markers, emitted)
+        messages.traits |= {places.clock, *flattened.traits(envelope, is_flat)} - {""}
+        yield messages
+
+
+def _actions(envelope: Members, source: Members, markers: Ints, feed: Feed, is_flat: bool) -> Ints:
+    actions = envelope["op"].mapped(lambda op: ms.UPSERT if op is None and is_flat else _ACTIONS.get(str(op), _ODD))
+    envelope.parent.require(actions != _ODD, "its `op` is none of c, u, d, r, t and m")
+    actions[(actions == ms.CREATE) & (markers >= _SCANNED)] = ms.SNAPSHOT  # as early 1.x releases wrote them
+    incremental = markers == _INCREMENTAL
+    if is_flat:
+        actions[envelope["deleted"].among(('"true"', "true"))] = ms.DELETE
+        incremental |= (markers == _UNMARKED) & ~source["lsn"].valued  # it may be one, so it must not replace the table
+    actions[(actions == ms.SNAPSHOT) & incremental] = ms.CHUNK
+    if feed.dialect == Dialect.YUGABYTE:
+        actions[actions == ms.CREATE] = ms.FRESH
+    return actions
+
+
+def _rows(records: Records, envelope: Members, actions: Ints, is_flat: bool) -> Iterator[tuple[Rows, Members]]:
+    """The changes, grouped by their columns. A delete's row is its old one or, failing that, its key."""
+    changes: Mask = actions >= 0
+    rows = EVERY if changes.all() else np.flatnonzero(changes)
+    deletes = actions[rows] == ms.DELETE
+    images = records.value[rows] if is_flat else envelope["before"][rows].where(deletes, envelope["after"][rows])
+    images.require((images.kinds == tp.OBJECT) | (deletes & ~images.valued), "this event has no row")
+    for inner, row in images.groups():
+        part = within(rows, inner)
+        row = flattened.row_of(row) if is_flat else row
+        yield part, row or key_members(records.key[part])
+
+
+def _snapshots(places: Places, rows: Rows, scanned: Mask, markers: Ints, emitted: Ints) -> dict[int, Snapshot]:
+    found, mine = {}, np.arange(len(scanned))[rows][scanned[rows]]
+    for group in (mine[inner] for inner in groups_of(places.marks[mine])):
+        firsts, lasts = (set(emitted[group[markers[group] == marker]].tolist()) for marker in (_FIRST, _LAST))
+        earliest = int(places.micros[group].min())
+        found[int(places.marks[group[0]])] = Snapshot(earliest if earliest >= 0 else None, firsts, lasts)
+    return found

@@ -1,0 +1,1 @@
+"""What changefeeds and Debezium share: JSON to columns, types, order, repeats and schema versions."""

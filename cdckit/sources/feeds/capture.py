@@ -1,0 +1,120 @@
+"""Capture changefeeds and Debezium events into a store.
+
+The first pass cuts the input into cells of JSON text and notes what they show. Only then are types, keys and schema
+versions decided, so none depends on a sample. The second pass decodes, sorts and merges each table.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+
+from cdckit.model.summary import Summary
+from cdckit.sources.changefeed.envelopes import TIMED, UNTIMED
+from cdckit.sources.feeds import inputs
+from cdckit.sources.feeds.declared import look_up
+from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.framing import Listener
+from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Feed, Finding, Messages, Notice, Progress, Remark
+from cdckit.sources.feeds.nodes import Malformed
+from cdckit.sources.feeds.readings import Librarian
+from cdckit.sources.feeds.source import FeedSource
+from cdckit.sources.feeds.spool import Held, Spool
+from cdckit.sources.files import InputFile
+from cdckit.sources.options import Options
+from cdckit.store.writer import Writer
+
+FORMATS = (CHANGEFEED, DEBEZIUM)
+
+_SPOOL = ".spool"
+
+
+class FeedCapture:
+    def __init__(self, writer: Writer, options: Options) -> None:
+        self._writer, self._options = writer, options
+        self._sources: dict[Feed, FeedSource] = {}
+        for source in writer.catalog.contents().sources.values():
+            if source.kind in FORMATS and source.name == options.name:
+                facts = msgspec.json.decode(writer.catalog.state(source.id), type=Facts)
+                self._sources[facts.feed] = FeedSource(source, facts)
+        self._touched: dict[Feed, FeedSource] = {}
+        self._tables: set[str] = set()
+        shelves = (source.facts.shelf for source in self._sources.values())
+        self.librarian = Librarian(shelves, repr((options.selection, options.table, options.format)))
+
+    def read(self, files: Sequence[InputFile], summary: Summary, advance: Callable[[int], object]) -> None:
+        listener = Listener(advance, summary.notes)
+        try:
+            self.run(inputs.jobs(files, self.librarian, self._options, listener), summary)
+        except Malformed as error:
+            raise self.librarian.blame(error) from None
+
+    def run(self, jobs: Iterable[inputs.Job], summary: Summary) -> None:
+        """Commit all that the jobs find, or nothing. Each job is a call of `routing.decode` on some records."""
+        with self._writer.catalog.reporting_failures(), closing(Spool(self._writer.catalog.folder / _SPOOL)) as spool:
+            self._gather(jobs, spool, summary)
+            options, tables = self._options, self.librarian.conclude(self._tables)
+            for feed, source in self._sources.items():
+                if not tables.isdisjoint(source.facts.tables) and (options.key or options.schema):
+                    self._touched[feed] = source
+            for source in self._touched.values():
+                source.configure(options, tables)
+                source.store(self._writer, spool, summary)
+        # Files count as read only once every source has their records.
+        for number, source in enumerate(self._touched.values(), 1):
+            if number == len(self._touched):
+                source.facts.shelf = self.librarian.shelf
+            source.commit(self._writer)
+            summary.note_doubts(source.source)
+        named = [pattern for pattern in options.key if pattern != "*"]
+        unknown = [name for name in named if not any(look_up(table, {name: True}) for table in tables)]
+        unmatched = [pattern for pattern in options.selection.unmatched(tables) if pattern in options.selection.include]
+        summary.notes += (f"No table matches {pattern!r}." for pattern in (*unknown, *unmatched))
+
+    def _source(self, feed: Feed) -> FeedSource:
+        if feed not in self._sources:
+            ids = [*self._writer.catalog.contents().sources, *(each.source.id for each in self._sources.values())]
+            self._sources[feed] = FeedSource.new(max(ids, default=0) + 1, feed, self._options.name)
+        return self._touched.setdefault(feed, self._sources[feed])
+
+    def _gather(self, jobs: Iterable[inputs.Job], spool: Spool, summary: Summary) -> None:
+        heartbeats, remarks, empty_values = list[Progress](), Counter[str](), list[tuple[Messages, Held]]()
+        for findings in spool.in_order(partial(_held, job, spool) for job in jobs):
+            for finding, held in findings:
+                match finding:
+                    case Messages() if held:
+                        self._tables.add(finding.table)
+                        if finding.unplaced and finding.feed == UNTIMED:
+                            empty_values.append((finding, held))
+                        else:
+                            self._source(finding.feed).add(finding, held)
+                    case Notice():
+                        self._source(finding.feed).facts.add_notice(finding)
+                    case Progress(None):
+                        heartbeats.append(finding)
+                    case Progress(Feed() as feed):
+                        self._source(feed).facts.add_progress(finding)
+                    case Remark(text, records):
+                        remarks[text] += records
+        for messages, held in empty_values:  # these have no timestamp even where the table's other messages do
+            timed = TIMED in self._sources and messages.table in self._sources[TIMED].facts.tables
+            self._source(TIMED if timed else UNTIMED).add(messages, held)
+        connectors = [feed for feed in self._touched or self._sources if feed.kind == DEBEZIUM]
+        if len(connectors) == 1:  # a heartbeat does not say whose it is
+            for heartbeat in heartbeats:
+                self._source(connectors[0]).facts.add_progress(heartbeat)
+        summary.notes += (f"{records:,} records {text}." for text, records in remarks.items())
+
+
+def _held(job: inputs.Job, spool: Spool) -> list[tuple[Finding, Held | None]]:
+    found: list[tuple[Finding, Held | None]] = []
+    for finding in job():
+        if isinstance(finding, Messages):
+            fields, finding.fields = finding.fields, {}
+            found.append((finding, Held(spool, pa.table(fields))))
+        else:
+            found.append((finding, None))
+    return found

@@ -1,0 +1,121 @@
+"""Where a feed does not give a table's state, and why."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from cdckit.model.timeline import NEVER, STEPS, Doubt, Source
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.layout import note_of
+from cdckit.sources.feeds.spool import Spool
+from cdckit.sources.feeds.strangers import first_stranger
+from cdckit.sources.feeds.versions import Chapter, History
+from cdckit.store.writer import Writer
+
+_PASS_KEY = "Capture again and pass key (--key), or a schema with the primary key."
+_REMEDIES = {
+    ms.CHANGEFEED: "Capture the feed from its start, or a new feed with an initial scan into a new store.",
+    ms.DEBEZIUM: "Capture the topic from its start, or a new snapshot.",
+}
+
+_Reason = tuple[int, int, str, str]  # start, end, cause and remedy
+
+
+@dataclass
+class Doubter:
+    facts: Facts
+    source: Source  # with its span
+    writer: Writer
+    spool: Spool
+    searched: dict[str, int | None] = field(default_factory=dict)
+
+    def doubts(self, history: History) -> list[Doubt]:
+        found = []
+        for table_id, chapters in history.lives.items():
+            starts = [index for index, chapter in enumerate(chapters) if chapter.version.begins_empty]
+            for start, stop in zip(starts, [*starts[1:], len(chapters)], strict=True):
+                following = chapters[stop] if stop < len(chapters) else None
+                reasons = self._of_generation(chapters[start:stop], following)
+                found += [Doubt(table_id, *reason) for reason in reasons if reason[0] < reason[1]]
+        self.facts.strangers = self.searched
+        return found
+
+    def _unit_start(self, seq: int) -> int:
+        return seq - seq % self.source.unit
+
+    def _of_generation(self, chapters: list[Chapter], following: Chapter | None) -> Iterator[_Reason]:
+        stage, start, end = chapters[0].stage, chapters[0].version.start, chapters[-1].version.end
+        notes = [note_of(segment) for chapter in chapters for segment in chapter.segments]
+        again = _REMEDIES[self.facts.feed.kind]
+
+        def first(name: str) -> int | None:
+            seqs = (getattr(note, name) for note in notes)
+            return next((self._unit_start(seq) for seq in seqs if seq is not None), None)
+
+        if (needs_key := first("needs_key")) is not None:
+            yield (
+                needs_key,
+                end,
+                "its key is not known, and some changes do not carry their row's old values",
+                _PASS_KEY,
+            )
+        if (guessed := first("guessed")) is not None:
+            cause = "the bare envelope writes a delete just like a row whose other columns are all NULL"
+            yield guessed, end, cause, "Give a schema with a NOT NULL column, or use envelope=wrapped."
+        if (untimed := first("untimed")) is not None:
+            cause = "some deletes have no timestamp or position, so only the latest state is known"
+            latest = self._unit_start(self.source.spans[-1].end) + self.source.unit - 1
+            yield untimed, min(end, latest), cause, "Leave the point out, or use a feed that sends deletes as events."
+        for chapter in chapters:
+            if (effect := chapter.stage.effect) and effect.lost:
+                yield chapter.version.start, end, effect.lost, "Capture a new snapshot."
+        if self._is_unfinished(chapters):
+            yield start, end, "the last rows of its snapshot are missing", "Capture the rest of the topic."
+        # An incremental snapshot is taken to have sent every row by its last chunk.
+        chunks = [note.last_chunk for note in notes if note.last_chunk is not None]
+        healed = self._unit_start(chunks[-1]) if chunks else end
+        if not stage.empties:
+            if not notes and following and following.stage.snapshot is not None:
+                yield start, end, "that point is before its first snapshot", "Give a later one."
+            elif start == 0:
+                yield 0, 1, "that point is before the feed begins", "Give a later one."
+            if not notes and following and following.stage.truncate:
+                yield start, end, "the feed does not show the rows that were truncated", again
+            if (stage.effect and stage.effect.formerly) and not stage.gone:
+                yield start, healed, f"it was {stage.effect.formerly}, whose rows are not in the feed", again
+            if self._starts_late(chapters[0].table):
+                yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
+        keyed = bool(stage.layout.key)
+        if needs_key is None and any(note.presumes for note in notes) and not (keyed and stage.empties):
+            if (stranger := self._stranger(chapters)) is not None:
+                cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
+                if not keyed:
+                    cause, again = f"{cause}, or the change carries only its key", f"{_PASS_KEY} {again}"
+                certain = keyed or self.facts.feed.dialect in (ms.Dialect.MYSQL, ms.Dialect.COCKROACH)
+                since = start if certain and not stage.empties else self._unit_start(stranger)
+                yield since, healed if healed >= self._unit_start(stranger) else end, cause, again
+
+    def _is_unfinished(self, chapters: list[Chapter]) -> bool:
+        mark, tables = chapters[0].stage.snapshot, self.facts.tables
+        snapshot = tables[chapters[0].table].snapshots.get(mark) if mark is not None else None
+        if snapshot is None or not snapshot.firsts or snapshot.lasts:
+            return False
+        closed = any(other.lasts for table in tables.values() for at, other in table.snapshots.items() if at == mark)
+        last = max((segment.last for chapter in chapters for segment in chapter.segments), default=0)
+        nothing_since = last // STEPS == chapters[0].stage.commit
+        return not closed and nothing_since and (chapters[-1].version.end != NEVER or last >= self.source.spans[-1].end)
+
+    def _starts_late(self, table: str) -> bool:
+        offsets, firsts = dict(self.facts.first_offsets), dict[tuple[str, int], int]()
+        for stream in self.facts.table(table).streams:
+            firsts[stream[:2]] = min(firsts.get(stream[:2], offsets[stream]), offsets[stream])
+        return any(firsts.values())
+
+    def _stranger(self, chapters: list[Chapter]) -> int | None:
+        paths = " ".join(segment.path for chapter in chapters for segment in chapter.segments)
+        name = hashlib.sha256(paths.encode()).hexdigest()[:16]
+        epochs = [(chapter.stage.layout, chapter.segments) for chapter in chapters]
+        known = self.facts.strangers
+        self.searched[name] = known[name] if name in known else first_stranger(epochs, self.writer, self.spool)
+        return self.searched[name]

@@ -1,0 +1,115 @@
+"""What a feed has shown so far. Facts only accumulate, so they do not depend on the order of the input."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, field
+
+from cdckit.sources.feeds.declared import Declared
+from cdckit.sources.feeds.inference import Sightings
+from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout
+from cdckit.sources.feeds.messages import Feed, Messages, Notice, Progress, Shape, Snapshot, Statement
+from cdckit.sources.feeds.readings import Shelf
+from cdckit.sources.feeds.records import Channel
+
+Stream = tuple[str, int, str]  # see Channel
+
+
+class Run(Struct, array_like=True):
+    """A stretch of commits in which a family's messages all have one shape."""
+
+    shape: int
+    first: int
+    last: int
+
+
+class TableFacts(Struct):
+    shapes: list[Shape] = []
+    runs: list[Run] = []
+    sparse: bool = False  # its messages leave columns out, so their shapes do not show schema changes
+    sightings: dict[str, Sightings] = {}
+    key_matches: dict[int, list[set[str]]] = {}  # by shape
+    keys: list[tuple[int, tuple[str, ...]]] = []  # as message keys name them, each from its first commit
+    given_key: tuple[str, ...] = ()
+    snapshots: dict[int, Snapshot] = {}
+    truncates: list[Statement] = []
+    traits: set[str] = set()
+    streams: set[Stream] = set()
+
+    def absorb(self, messages: Messages) -> int:
+        """Returns the number of the messages' shape."""
+        shape = self._number(messages.shape)
+        for name, seen in messages.sightings.items():
+            self.sightings[name] = self.sightings.get(name, seen) | seen
+        matches = self.key_matches.get(shape, messages.key_matches)
+        self.key_matches[shape] = [old & new for old, new in zip(matches, messages.key_matches, strict=True)]
+        for mark, snapshot in messages.snapshots.items():
+            known = self.snapshots.setdefault(mark, snapshot)
+            known.firsts, known.lasts = known.firsts | snapshot.firsts, known.lasts | snapshot.lasts
+            known.ts = min((ts for ts in (known.ts, snapshot.ts) if ts is not None), default=None)
+        self.traits |= messages.traits
+        self.streams |= {channel.stream for channel in messages.channels if channel.first_offset >= 0}
+        return shape
+
+    def _number(self, shape: Shape) -> int:
+        def gist(shape: Shape) -> object:
+            return shape.family, shape.key_parts, dict(shape.columns), dict(shape.defaults)
+
+        if shape in self.shapes:
+            return self.shapes.index(shape)
+        wanted = gist(shape)
+        number = next((n for n, known in enumerate(self.shapes) if gist(known) == wanted), len(self.shapes))
+        self.shapes += [shape] * (number == len(self.shapes))
+        return number
+
+    def sight_key(self, commit: int, key: tuple[str, ...]) -> None:
+        earliest = min([commit, *(first for first, known in self.keys if known == key)])
+        self.keys = sorted([*(entry for entry in self.keys if entry[1] != key), (earliest, key)])
+
+    def family_names(self) -> list[str | None]:
+        """By shape."""
+        split = any(shape.family for shape in self.shapes)
+        return [shape.family or FIRST_FAMILY if split else None for shape in self.shapes]
+
+
+class Facts(Struct):
+    """A source's state in the catalog."""
+
+    feed: Feed
+    tables: dict[str, TableFacts] = {}
+    statements: list[Statement] = []  # of the schema-change topic
+    declared: dict[str, Declared] = {}  # by the user
+    reached: tuple[int, int] | None = None  # the earliest and the latest sign of life
+    resolved: dict[str, int] = {}  # by partition
+    first_offsets: list[tuple[Stream, int]] = []
+    layouts: list[Layout] = []
+    strangers: dict[str, int | None] = {}  # what each search for rows that the feed never showed has found
+    shelf: Shelf = field(default_factory=Shelf)
+
+    def table(self, name: str) -> TableFacts:
+        return self.tables.setdefault(name, TableFacts())
+
+    def add_notice(self, notice: Notice) -> None:
+        known = self.statements if notice.table is None else self.table(notice.table).truncates
+        if notice.statement not in known:
+            known.append(notice.statement)
+
+    def add_progress(self, progress: Progress) -> None:
+        if progress.micros < 0:
+            return
+        first, last = self.reached or (progress.micros, progress.micros)
+        self.reached = min(first, progress.micros), max(last, progress.micros)
+        if (channel := progress.resolved_on) is not None:
+            partition = f"{channel.topic or ''}/{channel.partition}" if channel.partition >= 0 else ""
+            self.resolved[partition] = max(self.resolved.get(partition, 0), progress.micros)
+            self.add_channels([channel])
+
+    def add_channels(self, channels: Iterable[Channel]) -> None:
+        if numbered := [channel for channel in channels if channel.first_offset >= 0]:
+            firsts = dict(self.first_offsets)
+            for channel in numbered:
+                firsts[channel.stream] = min(firsts.get(channel.stream, channel.first_offset), channel.first_offset)
+            self.first_offsets = list(firsts.items())
+
+    def layout_number(self, layout: Layout) -> int:
+        self.layouts += [layout] * (layout not in self.layouts)
+        return self.layouts.index(layout)

@@ -1,0 +1,65 @@
+"""How one schema version of a feed's table is stored, and what a segment notes about itself."""
+
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from cdckit.model.changes import Fields, fields_for
+from cdckit.sources.feeds.codecs import Codec
+from cdckit.sources.feeds.messages import key_part
+from cdckit.store.segments import Segment
+
+FIRST_FAMILY = "primary"  # what the messages of a table that was split only later belong to
+
+
+class NullRows(StrEnum):
+    """What a bare message means if all but its key is NULL."""
+
+    DELETE = "delete"
+    PROBABLY_DELETE = "probably delete"
+    ROW = "row"
+
+
+class Layout(Struct, frozen=True):
+    columns: tuple[tuple[str, Codec], ...]
+    key: tuple[str, ...]
+    families: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each with its columns, less the key
+    fillers: bool = False  # a delete's cells, but for the key, are made up
+    null_rows: NullRows = NullRows.PROBABLY_DELETE
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """By family. One family needs none, since it is the row."""
+        split = self.key and len(self.families) > 1
+        return {family: f"_has_{family}" for family, _ in self.families} if split else {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *(name for name, _ in self.columns), *self.markers.values()
+
+    @property
+    def hidden(self) -> set[str]:
+        return {*self.markers.values(), *(name for index, name in enumerate(self.key) if name == key_part(index))}
+
+    @property
+    def fields(self) -> dict[str, Fields]:
+        return dict(zip(self.names, fields_for(self.names), strict=True))
+
+
+class Note(Struct, omit_defaults=True):
+    """Each of the seqs is that of the first such change, except that of the last chunk."""
+
+    layout: int
+    opens: int | None  # the start of its version, if it holds that commit
+    placing: int  # stands for the snapshots that decided its commits
+    lanes: int = 0  # and this for the truncates that divided any
+    presumes: bool = False  # some change says that its row was there before
+    needs_key: int | None = None
+    guessed: int | None = None
+    untimed: int | None = None
+    last_chunk: int | None = None
+
+
+def note_of(segment: Segment) -> Note:
+    return msgspec.json.decode(segment.note, type=Note)

@@ -1,0 +1,187 @@
+"""What the readers of both kinds of feed make of records: rows of cells that are still JSON text, and notices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, SAME
+from cdckit.sources.feeds.arrays import Mask, arrow, whole
+from cdckit.sources.feeds.codecs import Codec
+from cdckit.sources.feeds.inference import Sightings, sightings_of
+from cdckit.sources.feeds.nodes import Json
+from cdckit.sources.feeds.records import Channel
+
+CHANGEFEED, DEBEZIUM = "changefeed", "debezium"
+
+# Fields of messages beside those of the change model. Segments keep them, so that later input can be merged in.
+MARK = "_feed:mark"  # the commit, as far as the message alone tells
+ORDER = "_feed:order"  # its place in the commit
+ROW = "_feed:row"  # and within that
+ACTION = "_feed:action"
+EMITTED = "_feed:emitted"  # when the connector sent it
+SHAPE = "_feed:shape"
+RESENT = "_feed:resent"  # 1 if a backfill sent it, 0 if it is an ordinary write, -1 if nothing tells
+# These two are not stored.
+ARRIVAL = "_feed:arrival"
+TIE = "_feed:tie"  # tells apart messages that have no order among themselves
+
+# What a message says happened. A row is known to have been there before an UPDATE or a DELETE, and not before a
+# CREATE. FRESH says that it was not, but the feed may be repeating itself. A BARE row of NULLs may be a delete.
+CREATE, UPDATE, DELETE, ERASE, UPSERT, FRESH, BARE, SNAPSHOT, CHUNK = range(9)
+
+
+class Dialect(StrEnum):
+    COCKROACH = "cockroach"
+    MYSQL = "mysql"
+    POSTGRES = "postgres"
+    YUGABYTE = "yugabyte"
+    UNKNOWN = "unknown"
+
+
+class Ordering(StrEnum):
+    """What a message's mark is."""
+
+    HLC = "hlc"
+    BINLOG = "binlog"
+    SEQUENCE = "sequence"  # just past the previous commit's LSN
+    TIME = "time"  # the commit time, with LSNs for the order within it
+    TABLET = "tablet"  # YugabyteDB's hybrid time, or its Raft index
+    ARRIVAL = "arrival"
+
+
+class Feed(Struct, frozen=True):
+    """Messages whose positions can be compared."""
+
+    kind: str
+    identity: str
+    dialect: Dialect
+    ordering: Ordering
+    log_name: str = ""
+
+
+class Shape(Struct, frozen=True):
+    """The columns that a message carries, each with its type if the message says."""
+
+    columns: tuple[tuple[str, Codec | None], ...]
+    family: str | None = None
+    key_parts: int = 0  # of a key that travels apart from the columns
+    defaults: tuple[tuple[str, str | None], ...] = ()  # as JSON text; None for NOT NULL with no default
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.columns]
+
+
+class Snapshot(Struct):
+    """One table's part in a full snapshot. The lists say when its first and last rows were sent."""
+
+    ts: int | None
+    firsts: set[int]
+    lasts: set[int]
+
+
+class Statement(Struct, frozen=True):
+    """A truncate, or a record of the schema-change topic."""
+
+    mark: int
+    order: int
+    ts: int | None
+    txn: str | None
+    position: str | None
+    sql: str | None = None
+    database: str = ""
+    shapes: tuple[tuple[str, str], ...] = ()  # each table that it leaves, as a CREATE TABLE statement
+    made_up: bool = False  # by a snapshot
+
+
+class Notice(NamedTuple):
+    feed: Feed
+    table: str | None  # for a truncate
+    statement: Statement
+
+
+class Progress(NamedTuple):
+    """A time that a feed has reached. Heartbeats do not say which feed they belong to."""
+
+    feed: Feed | None
+    micros: int
+    resolved_on: Channel | None = None
+
+
+class Remark(NamedTuple):
+    """Something for the capture's summary, about this many records."""
+
+    text: str
+    records: int
+
+
+class Cell(NamedTuple):
+    value: pa.Array
+    states: pa.Array
+    old: pa.Array | None
+
+
+def cell_fields(name: str) -> tuple[str, str, str]:
+    return f"value:{name}", f"states:{name}", f"old:{name}"
+
+
+def cell_of(rows: pa.Table, name: str) -> Cell:
+    value, states, old = cell_fields(name)
+    has_old = rows.schema.get_field_index(old) >= 0
+    return Cell(whole(rows[value]), whole(rows[states]), whole(rows[old]) if has_old else None)
+
+
+def key_part(index: int) -> str:
+    return f"_key_{index + 1}"
+
+
+@dataclass
+class Messages:
+    """Messages of one table and shape, with what they show of the table."""
+
+    feed: Feed
+    table: str
+    shape: Shape
+    fields: dict[str, pa.Array]
+    channels: list[Channel]
+    sightings: dict[str, Sightings] = field(default_factory=dict)
+    key: tuple[str, ...] = ()  # as message keys name it
+    key_matches: list[set[str]] = field(default_factory=list)  # for each part of the key, the columns that equal it
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)  # by mark
+    traits: set[str] = field(default_factory=set)
+    unplaced: bool = False  # deletes that have a key and nothing else
+
+    def add_cells(self, new: Mapping[str, Json], old: Mapping[str, Json], replaces: Mask) -> None:
+        """`replaces` marks the messages whose row may have had other values."""
+        for name, value in new.items():
+            states = np.where(replaces, np.uint8(ASSIGNED), np.uint8(SAME))
+            old_literals = None
+            if name in old:
+                compared = old[name].sent & value.sent
+                changed = compared & ~value.equals(old[name])
+                states[compared], states[changed] = SAME, CHANGED
+                old_literals = old[name].where(changed).literals() if changed.any() else None
+            states[~value.sent] = ABSENT
+            self.add_cell(name, Cell(value.literals(), arrow(states), old_literals))
+
+    def add_cell(self, name: str, cell: Cell) -> None:
+        self.fields |= {key: part for key, part in zip(cell_fields(name), cell, strict=True) if part is not None}
+        self.sightings[name] = sightings_of(cell.value)
+        if cell.old is not None:
+            self.sightings[name] |= sightings_of(cell.old)
+
+
+Finding = Messages | Notice | Progress | Remark
+
+# Traits of a table
+FULL_BEFORE = "an update carried its whole old row"
+CELLS = "values came wrapped as cells"
+NULL_CELLS = "a column that was not sent was null, not missing"
+EMPTY_DELETES = "a delete came with a key and nothing else"
+FLATTENED = "rows were flattened"
+SECONDS, MILLISECONDS, MICROSECONDS = CLOCKS = ("seconds", "milliseconds", "microseconds")

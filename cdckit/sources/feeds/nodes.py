@@ -1,0 +1,287 @@
+"""A column of JSON values, which is taken apart a level at a time and all rows at once."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cdckit.model.buffers import allocate, from_strings
+from cdckit.model.jit import Bytes, Ints, kernel
+from cdckit.sources.feeds import spans
+from cdckit.sources.feeds import tape as tp
+from cdckit.sources.feeds.arrays import EVERY, PADDING, Mask, Rows, Unreadable, groups_of, mask_of, transcode
+from cdckit.sources.feeds.spans import digest
+from cdckit.sources.feeds.tape import END, KIND, NAME, NAME_END, NEXT, START, Tape
+
+PROBLEMS = {
+    tp.INVALID: "this record is not valid JSON",
+    tp.CUT_SHORT: "this record's JSON stops before its end",
+    tp.TOO_DEEP: f"this record nests deeper than the limit of {tp.DEEPEST:,} levels",
+}
+
+_Result = TypeVar("_Result")
+
+
+class Malformed(Exception):
+    """A record that cannot be used. Whoever gave it its arrival number can tell where it came from."""
+
+    def __init__(self, problem: str, arrival: int, remedy: str = "Correct or remove it, and capture again.") -> None:
+        super().__init__(f"{problem}. {remedy}")
+        self.arrival = int(arrival)
+
+
+@kernel
+def _describe(tape: Tape, nodes: Ints, starts: Ints, ends: Ints, kinds: Bytes) -> None:
+    for index in range(len(nodes)):
+        node = nodes[index]
+        starts[index], ends[index], kinds[index] = tape[node, START], tape[node, END], tape[node, KIND]
+
+
+@kernel
+def _survey(data: Bytes, tape: Tape, nodes: Ints, counts: Ints, patterns: Ints) -> None:
+    """How many children each value has, and a hash of their names."""
+    for index in range(len(nodes)):
+        child, stop, count, pattern = nodes[index] + 1, tape[nodes[index], NEXT], 0, 0
+        while child < stop:
+            pattern = digest(data, tape[child, NAME], tape[child, NAME_END], pattern)
+            child, count = tape[child, NEXT], count + 1
+        counts[index], patterns[index] = count, pattern
+
+
+@kernel
+def _children(tape: Tape, nodes: Ints, firsts: Ints, stride: int, children: Ints) -> None:
+    for index in range(len(nodes)):
+        child, stop, to = nodes[index] + 1, tape[nodes[index], NEXT], firsts[index]
+        while child < stop:
+            children[to] = child
+            child, to = tape[child, NEXT], to + stride
+
+
+class Parser:
+    """The room that the parsing kernels need for one buffer of text."""
+
+    def __init__(self, size: int) -> None:
+        self._most = size // 2 + 16
+        self.tape = self._tape(size // 12 + 16)
+        self.tape[0] = 0
+        self.stack, self.schemas = np.empty(tp.DEEPEST, np.int64), np.zeros(2 * tp.SCHEMAS_KEPT + 1, np.int64)
+
+    @staticmethod
+    def _tape(rows: int) -> Tape:
+        return allocate(rows * 24).view(np.int32).reshape(rows, 6)
+
+    def run(self, parse: Callable[[], _Result]) -> _Result:
+        """Text that is denser than usual overruns the tape, and gets a longer one."""
+        try:
+            return parse()
+        except IndexError:
+            short, self.tape = self.tape, self._tape(self._most)
+            self.tape[: len(short)] = short
+            self.schemas[0] = 0
+            return parse()
+
+
+@lru_cache(maxsize=4096)
+def _load(text: bytes) -> Any:
+    return json.loads(text) if text else None
+
+
+@dataclass(frozen=True)
+class Json:
+    data: Bytes
+    tape: Tape
+    nodes: Ints
+    arrivals: Ints  # of the records that the values belong to
+
+    @classmethod
+    def parse(cls, texts: pa.Array, arrivals: Ints) -> "Json":
+        source, offsets = from_strings(texts)
+        offsets, source = offsets - offsets[0], source[offsets[0] : offsets[-1]]
+        data, parser, roots = allocate(len(source) + PADDING), Parser(len(source) + len(texts)), np.empty_like(arrivals)
+
+        def parse() -> tuple[int, int]:
+            data[: len(source)], data[len(source) :] = source, 0
+            return tp.parse_each(data, offsets, parser.tape, parser.stack, parser.schemas, roots)
+
+        outcome, index = parser.run(parse)
+        if outcome != tp.WHOLE:
+            raise Malformed(PROBLEMS[outcome], arrivals[index])
+        return cls(data, parser.tape, roots, arrivals)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, rows: Rows) -> "Json":
+        if rows is EVERY:
+            return self
+        return Json(self.data, self.tape, np.ascontiguousarray(self.nodes[rows]), self.arrivals[rows])
+
+    def _with(self, nodes: Ints) -> "Json":
+        return Json(self.data, self.tape, nodes, self.arrivals)
+
+    @cached_property
+    def _described(self) -> tuple[Ints, Ints, Bytes]:
+        found = np.empty(len(self), np.int64), np.empty(len(self), np.int64), np.empty(len(self), np.uint8)
+        _describe(self.tape, self.nodes, *found)
+        return found
+
+    @property
+    def starts(self) -> Ints:
+        return self._described[0]
+
+    @property
+    def ends(self) -> Ints:
+        return self._described[1]
+
+    @property
+    def kinds(self) -> NDArray[np.uint8]:
+        return self._described[2]
+
+    @property
+    def sent(self) -> Mask:
+        return np.not_equal(self.nodes, 0)
+
+    @property
+    def valued(self) -> Mask:
+        return self.kinds > tp.NULL
+
+    def where(self, rows: Mask, other: "Json | None" = None) -> "Json":
+        """These values in the given rows; elsewhere the other's, which share the text, or none."""
+        return self if rows.all() else self._with(np.where(rows, self.nodes, 0 if other is None else other.nodes))
+
+    def otherwise(self, other: "Json") -> "Json":
+        return self.where(self.valued, other) if other.nodes.any() else self
+
+    def require(self, sound: Mask, problem: str) -> None:
+        if not sound.all():
+            raise Malformed(problem, self.arrivals[np.argmin(sound)])
+
+    def _surveyed(self) -> tuple[Ints, Ints]:
+        counts, patterns = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
+        _survey(self.data, self.tape, self.nodes, counts, patterns)
+        return counts, patterns
+
+    def groups(self) -> Iterator[tuple[Rows, "Members"]]:
+        """The rows that have the same member names, with those members. Only objects have any."""
+        objects = self.where(self.kinds == tp.OBJECT)
+        counts, patterns = objects._surveyed()
+        for rows in groups_of(patterns):
+            group = objects[rows]
+            children = np.empty((counts[rows][0], len(group)), np.int64)
+            _children(self.tape, group.nodes, np.arange(len(group)), len(group), children.reshape(-1))
+            members = Members(group)
+            for nodes, (start, end) in zip(children, self.tape[children[:, 0], :START].tolist(), strict=True):
+                members[_load(self.data[start:end].tobytes())] = group._with(nodes)
+            yield rows, members
+
+    def members(self) -> "Members":
+        if not self.nodes.any():
+            return Members(self)
+        merged: dict[str, Ints] = defaultdict(lambda: np.zeros(len(self), np.int64))
+        for rows, members in self.groups():
+            if isinstance(rows, slice):
+                return members
+            for name, member in members.items():
+                merged[name][rows] = member.nodes
+        return Members(self, ((name, self._with(nodes)) for name, nodes in merged.items()))
+
+    def elements(self) -> tuple["Json", Ints]:
+        """The elements of all the arrays, and how many each has."""
+        arrays = self.where(self.kinds == tp.ARRAY)
+        counts, _ = arrays._surveyed()
+        children = np.empty(counts.sum(), np.int64)
+        _children(self.tape, arrays.nodes, np.cumsum(counts) - counts, 1, children)
+        within = self.tape[children, START] - np.repeat(self.starts, counts)
+        return Json(self.data, self.tape, children, np.repeat(self.arrivals, counts) + within), counts
+
+    def _texts(self, kernel: Any) -> pa.Array:
+        valued = self.valued
+        try:
+            return transcode(
+                kernel, self.data, self.starts, np.where(valued, self.ends, self.starts), valued, pa.large_string()
+            )
+        except Unreadable as error:
+            raise Malformed("a string holds half of a surrogate pair", self.arrivals[error.index]) from None
+
+    def literals(self) -> pa.Array:
+        """Each value as JSON text; NULL for null."""
+        return self._texts(spans.compact)
+
+    def strings(self) -> pa.Array:
+        return self._texts(spans.unquote)
+
+    def parsed(self) -> "Json":
+        """The JSON inside strings. Other values are as they were."""
+        return Json.parse(self.strings(), self.arrivals)
+
+    def digits(self, starts: Ints | None = None) -> tuple[Ints, Ints]:
+        """The first whole number in each value's text, or -1, and where it ends."""
+        values, stops = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
+        spans.read_digits(self.data, self.starts if starts is None else starts, self.ends, values, stops)
+        return values, stops
+
+    def naturals(self) -> Ints:
+        """Whole numbers; -1 for anything else."""
+        values, stops = self.digits()
+        quoted = self.kinds == tp.STRING
+        return np.where((stops == self.ends - quoted) & (self.data[self.starts + quoted] != tp.MINUS), values, -1)
+
+    def digests(self, ends: Ints | None = None) -> Ints:
+        states = np.zeros(len(self), np.int64)
+        spans.digest_each(self.data, self.starts, self.ends if ends is None else ends, states)
+        return states
+
+    def load(self, row: int = 0) -> Any:
+        """One value as Python's, for the few that describe others. It is shared, so leave it unchanged."""
+        node = self.nodes[row]
+        return _load(self.data[self.tape[node, START] : self.tape[node, END]].tobytes())
+
+    def distinct(self) -> Iterator[tuple[Rows, Any]]:
+        return ((rows, self[rows].load()) for rows in groups_of(self.digests()))
+
+    def mapped(self, convert: Callable[[Any], int]) -> Ints:
+        """A number for each row, worked out once for each distinct value."""
+        found = np.empty(len(self), np.int64)
+        for rows, value in self.distinct():
+            found[rows] = convert(value)
+        return found
+
+    def equals(self, other: "Json") -> Mask:
+        if other.data is not self.data:
+            return mask_of(pc.equal(self.literals(), other.literals()))
+        same = np.empty(len(self), np.uint8)
+        spans.compare(self.data, self.starts, self.ends, other.starts, other.ends, same)
+        return same.view(np.bool_)
+
+    def among(self, literals: Collection[str]) -> Mask:
+        lengths = self.ends - self.starts
+        found: Mask = lengths >= min(map(len, literals))
+        if found.any():
+            found &= np.isin(lengths, list(map(len, literals))) | (self.kinds == tp.ARRAY)
+            found[found] = mask_of(pc.is_in(self[found].literals(), pa.array(literals, pa.large_string())))
+        return found
+
+
+class Members(dict[str, Json]):
+    """The members of a column of objects. A name that none of them has gives a column of missing values."""
+
+    def __init__(self, parent: Json, members: Iterable[tuple[str, Json]] = ()) -> None:
+        super().__init__(members)
+        self.parent = parent
+
+    @cached_property
+    def _missing(self) -> Json:
+        return self.parent.where(np.zeros(len(self.parent), np.bool_))
+
+    def __missing__(self, name: str) -> Json:
+        return self._missing
+
+    def of(self, rows: Rows) -> "Members":
+        return self if rows is EVERY else Members(self.parent[rows], ((name, self[name][rows]) for name in self))

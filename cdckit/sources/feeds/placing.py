@@ -1,0 +1,83 @@
+"""From what each message says of its position to its commit."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model.changes import TS
+from cdckit.model.jit import Ints
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds.arrays import arrow, digests, numbers, present, starts_of, whole
+from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.messages import Ordering, Statement
+
+FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS)
+
+_SKEW = 3600 * 10**6  # more than a connector's clock and its server's will differ by
+_LATE_IN_COMMIT = 1 << 29
+
+
+class Placer:
+    """A PostgreSQL transaction that was open during a snapshot has earlier LSNs, or an earlier time, yet follows it."""
+
+    def __init__(self, facts: Facts, table: str) -> None:
+        self._ordering, self._times = facts.feed.ordering, dict[int, int]()
+        self.shifts = self._ordering in (Ordering.SEQUENCE, Ordering.TIME)
+        tables = facts.tables.values() if self._ordering == Ordering.SEQUENCE else [facts.table(table)]
+        for lsn, snapshot in (entry for each in tables for entry in each.snapshots.items() if self.shifts):
+            self._times[lsn] = min(self._times.get(lsn, 2**63 - 1), snapshot.ts or 2**63 - 1)
+
+    def stamp(self, last_ts: int | None) -> int:
+        """Changes when a snapshot comes to light that may move changes up to this time."""
+        near = sorted(entry for entry in self._times.items() if last_ts is None or entry[1] <= last_ts + _SKEW)
+        return zlib.crc32(repr(near).encode())
+
+    def of_snapshot(self, mark: int) -> int:
+        return self._times[mark] if self._ordering == Ordering.TIME else mark
+
+    def of_statement(self, statement: Statement) -> int:
+        parts = (statement.mark, statement.order, ms.CREATE, statement.ts or -1)
+        return int(self._commits(*(np.array([part]) for part in parts))[0])
+
+    def of_rows(self, rows: pa.Table) -> Ints:
+        marks, orders, actions, micros = (numbers(rows[name]) for name in FIELDS)
+        if not self.shifts:
+            return marks
+        return self._commits(marks, orders, actions, np.where(present(whole(rows[TS])), micros, -1))
+
+    def _commits(self, marks: Ints, orders: Ints, actions: Ints, micros: Ints) -> Ints:
+        commits, scanned = np.where(marks < 0, orders, marks), actions == ms.SNAPSHOT
+        for lsn, ts in self._times.items():
+            later = orders >= lsn if self._ordering == Ordering.TIME else (orders >= lsn) | (micros >= ts)
+            commits = np.where(later & ~scanned, np.maximum(commits, self.of_snapshot(lsn) + 1), commits)
+            commits[scanned & (marks == lsn)] = self.of_snapshot(lsn)
+        return commits
+
+
+def after_their_rows(
+    deletes: Sequence[pa.Table], others: Iterable[pa.Table], key: Sequence[str], placer: Placer, stored_end: int | None
+) -> list[pa.Table]:
+    """Give each delete that has no position the one just after the message for its key that arrived before it."""
+
+    def narrow(rows: pa.Table, commits: Ints) -> Ints:
+        keys = digests([rows[name] for name in key], len(rows))
+        return np.stack([keys, numbers(rows[ms.ARRIVAL]), commits, numbers(rows[ms.ORDER])])
+
+    placed = [narrow(rows, placer.of_rows(rows)) for rows in others]
+    keys, arrivals, commits, orders = np.hstack([*(narrow(rows, np.full(len(rows), -1)) for rows in deletes), *placed])
+    order = np.lexsort((arrivals, keys))
+    anchors = np.empty_like(order)
+    anchors[order] = order[
+        np.maximum.accumulate(np.where((commits >= 0)[order] | starts_of(keys[order]), np.arange(len(order)), 0))
+    ]
+    alone = commits[anchors] < 0
+    fallback = stored_end or (int(commits[commits >= 0].min()) - 1 if placed else 1)
+    marks, orders = np.where(alone, fallback, commits[anchors]), np.where(alone, _LATE_IN_COMMIT, orders[anchors] + 1)
+    found, start = [], 0
+    for rows in deletes:
+        mine, start = slice(start, start + len(rows)), start + len(rows)
+        rest = rows.drop_columns([ms.MARK, ms.ORDER])
+        found.append(rest.append_column(ms.MARK, arrow(marks[mine])).append_column(ms.ORDER, arrow(orders[mine])))
+    return found

@@ -1,0 +1,98 @@
+"""Records as a transport delivers them, and the wrappers that may lie around a message."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model.jit import Ints
+from cdckit.sources.feeds import tape as tp
+from cdckit.sources.feeds.arrays import Rows, groups_of, numbers, whole
+from cdckit.sources.feeds.nodes import Json, Members
+
+FILE_BITS = 36  # an arrival is the number of a stretch of input, above this many bits of offset in its file
+
+_Label = TypeVar("_Label")
+
+
+@dataclass(frozen=True)
+class Labels(Generic[_Label]):
+    """A column with few distinct values."""
+
+    codes: Ints
+    values: list[_Label]
+
+    def __getitem__(self, rows: Rows) -> "Labels[_Label]":
+        return Labels(self.codes[rows], self.values)
+
+    def groups(self) -> Iterator[tuple[Rows, _Label]]:
+        return ((rows, self.values[self.codes[rows][0]]) for rows in groups_of(self.codes))
+
+
+class Channel(NamedTuple):
+    """Where a record travelled."""
+
+    topic: str | None = None
+    file: str = ""
+    partition: int = -1
+    first_offset: int = -1  # the lowest among the records at hand
+    changefeed: bool = False  # the transport is one that only changefeeds use
+
+    @property
+    def stream(self) -> tuple[str, int, str]:
+        return self.topic or "", self.partition, "" if self.topic else self.file
+
+
+@dataclass(frozen=True)
+class Records:
+    value: Json
+    key: Json
+    channels: Labels[Channel]
+    schema: Json | None = None  # Kafka Connect's description of the value
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __getitem__(self, rows: Rows) -> "Records":
+        schema = None if self.schema is None else self.schema[rows]
+        return Records(self.value[rows], self.key[rows], self.channels[rows], schema)
+
+    def with_topics(self, topics: pa.Array, *, changefeed: bool = False) -> "Records":
+        encoded = whole(topics).dictionary_encode(null_encoding="encode")
+        names, indices = encoded.dictionary.to_pylist(), numbers(encoded.indices)
+        codes, channels = np.empty(len(self), np.int64), list[Channel]()
+        for rows in groups_of(indices + len(names) * (self.channels.codes * (not changefeed))):
+            codes[rows] = len(channels)
+            channel = self.channels.values[self.channels.codes[rows][0]]
+            topic = names[indices[rows][0]]
+            channels.append(Channel(topic, changefeed=True) if changefeed else channel._replace(topic=topic))
+        return replace(self, channels=Labels(codes, channels))
+
+    def with_offsets(self, partitions: Ints, offsets: Ints) -> "Records":
+        if (offsets < 0).all():
+            return self
+        codes, channels = np.empty(len(self), np.int64), list[Channel]()
+        for rows in groups_of(self.channels.codes << 32 | partitions + 1):
+            codes[rows] = len(channels)
+            channel = self.channels.values[self.channels.codes[rows][0]]
+            channels.append(channel._replace(partition=int(partitions[rows][0]), first_offset=int(offsets[rows].min())))
+        return replace(self, channels=Labels(codes, channels))
+
+
+def is_connect_wrapper(members: Members) -> bool:
+    return members.keys() == {"schema", "payload"}
+
+
+def key_members(keys: Json) -> Members:
+    """Of keys that are objects."""
+    members = keys.members()
+    if not {"schema", "payload"} <= members.keys():
+        return members
+    return members["payload"].where(members["payload"].kinds == tp.OBJECT, keys).members()
+
+
+def kafka_topic(topic: str) -> str:
+    return re.sub(r"_u([0-9a-f]{4})_", lambda escape: chr(int(escape[1], 16)), topic)

@@ -1,0 +1,91 @@
+"""Take the wrappers off records, and hand each message to the reader of its kind. Any transport can call `decode`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from cdckit.sources.changefeed import envelopes, shell
+from cdckit.sources.debezium import events, flattened
+from cdckit.sources.feeds import tape as tp
+from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding
+from cdckit.sources.feeds.nodes import Json, Malformed, Members
+from cdckit.sources.feeds.records import Records, is_connect_wrapper
+from cdckit.sources.options import Options
+
+_KCAT = {"topic", "partition", "offset", "payload"}
+_SHELL = {"table", "key", "value"}
+
+
+def decode(records: Records, options: Options) -> list[Finding]:
+    found: list[Finding] = []
+    tombstones: list[Records] = []
+    for group, members in _messages(records):
+        if members is None:
+            arrays = group.key.kinds == tp.ARRAY
+            found += envelopes.read_empty_values(group[arrays], options)
+            tombstones.append(group[group.key.kinds == tp.OBJECT])
+        elif _kind(group, members, options) == CHANGEFEED:
+            found += envelopes.read(group, members, options)
+        else:
+            found += events.read(group, members, options)
+    return [*found, *(finding for group in tombstones for finding in flattened.deletes(group, found))]
+
+
+def _messages(records: Records, depth: int = 0) -> Iterator[tuple[Records, Members | None]]:
+    """Messages with the same members, or None for those with no value."""
+    valued = records.value.valued
+    if not valued.all():
+        yield records[~valued], None
+        records = records[valued]
+    records.value.require(records.value.kinds == tp.OBJECT, "this record is not a JSON object")
+    for rows, members in records.value.groups():
+        group = records[rows]
+        inner = _unwrapped(group, members) if depth < 3 and group.schema is None else None
+        yield from [(group, members)] if inner is None else _messages(inner, depth + 1)
+
+
+def _unwrapped(records: Records, members: Members) -> Records | None:
+    names = members.keys()
+    if is_connect_wrapper(members):
+        return replace(records, value=members["payload"], schema=members["schema"])
+    if names <= {"payload", "length"} and (members["payload"].kinds == tp.ARRAY).all():
+        values, counts = members["payload"].elements()
+        stated = members["length"].naturals()
+        records.value.require((stated < 0) | (stated == counts), "this body's length is not that of its payload")
+        return replace(records[np.repeat(np.arange(len(records)), counts)], value=values)
+    if names >= _KCAT and "__crdb__" not in names:
+        inner = replace(records, value=members["payload"].parsed(), key=_keys(members["key"]))
+        partitions, offsets = members["partition"].naturals(), members["offset"].naturals()
+        return inner.with_topics(members["topic"].strings()).with_offsets(partitions, offsets)
+    if names == _SHELL and (members["value"].kinds == tp.STRING).all():
+        return shell.records_of(
+            *(members[name].strings() for name in ("table", "key", "value")), records.value.arrivals
+        )
+    return None
+
+
+def _keys(keys: Json) -> Json:
+    """A key that is not JSON, such as a rerouted topic's plain string, names no columns."""
+    texts = keys.strings()
+    structured = pc.or_(pc.starts_with(texts, "{"), pc.starts_with(texts, "["))
+    return Json.parse(pc.if_else(structured, texts, None), keys.arrivals)
+
+
+def _kind(records: Records, members: Members, options: Options) -> str:
+    if options.format:
+        return options.format
+    if "__crdb__" in members or records.channels.values[records.channels.codes[0]].changefeed:
+        return CHANGEFEED
+    if events.is_event(members):
+        return DEBEZIUM
+    if envelopes.is_message(members) or records.key.kinds[0] == tp.ARRAY:
+        return CHANGEFEED
+    if records.key.kinds[0] == tp.OBJECT or records.schema is not None:
+        return DEBEZIUM
+    raise Malformed(
+        "this record is neither a changefeed message nor a Debezium event",
+        records.value.arrivals[0],
+        "If it is a bare row, say which with format='changefeed' or format='debezium' (--format).",
+    )

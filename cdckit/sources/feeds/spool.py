@@ -1,0 +1,75 @@
+"""Hold batches between the passes of a capture: in memory while they are few, and then on disk."""
+
+import os
+import shutil
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+
+WORKERS = min(os.cpu_count() or 1, 8)
+STRIDE = 4096  # rows; the least that is read back from disk
+IN_MEMORY = 400 << 20
+
+_Result = TypeVar("_Result")
+
+
+class Spool:
+    """Only one may use a folder, which the store's lock sees to."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.workers = folder, ThreadPoolExecutor(WORKERS, "cdckit")
+        self._held, self._lock = 0, threading.Lock()
+
+    def close(self) -> None:
+        self.workers.shutdown(cancel_futures=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def reserve(self, size: int) -> bool:
+        with self._lock:
+            fits = size < 0 or self._held + size <= IN_MEMORY
+            self._held += size * fits
+        return fits
+
+    def in_order(self, jobs: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
+        """Run jobs on the workers, taking on only a few ahead of their results."""
+        running: deque[Future[_Result]] = deque()
+        for job in jobs:
+            running.append(self.workers.submit(job))
+            while running and (len(running) > WORKERS or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+class Held:
+    def __init__(self, spool: Spool, rows: pa.Table) -> None:
+        self.count, self.size, self.names = len(rows), rows.get_total_buffer_size(), rows.schema.names
+        self._spool, self._rows, self._path = spool, rows, None
+        if not spool.reserve(self.size):
+            spool.folder.mkdir(exist_ok=True)
+            self._rows, self._path = None, spool.folder / uuid.uuid4().hex
+            with pa.OSFile(str(self._path), "w") as file, pa.ipc.new_file(file, rows.schema) as writer:
+                writer.write_table(rows.combine_chunks(), max_chunksize=STRIDE)
+
+    def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
+        strides = range(-(-self.count // STRIDE)) if strides is None else strides
+        if self._path is None:
+            rows = self._rows.select(names) if names else self._rows
+            return rows.slice(strides.start * STRIDE, len(strides) * STRIDE)
+        options = pa.ipc.IpcReadOptions(included_fields=list(map(self.names.index, names)), use_threads=False)
+        with pa.OSFile(str(self._path)) as file:
+            reader = pa.ipc.open_file(file, options=options)
+            return pa.Table.from_batches(list(map(reader.get_batch, strides)), reader.schema)
+
+    def release(self) -> None:
+        if self._path is None:
+            self._spool.reserve(-self.size)
+        else:
+            self._path.unlink()
+        self._rows = None

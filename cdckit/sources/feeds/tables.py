@@ -1,0 +1,221 @@
+"""Bring one table's segments up to date with new messages and new facts, rewriting only those that they touch."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from cdckit.model.changes import COMMIT
+from cdckit.model.jit import Ints
+from cdckit.model.timeline import STEPS
+from cdckit.sources.debezium.ddl import Effect
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds import placing
+from cdckit.sources.feeds.arrays import Mask, arrow, groups_of, numbers
+from cdckit.sources.feeds.conforming import Conformer, Typed, as_messages
+from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.finishing import finish
+from cdckit.sources.feeds.layout import Note, note_of
+from cdckit.sources.feeds.merging import Sorted, merge
+from cdckit.sources.feeds.messages import Dialect, Ordering
+from cdckit.sources.feeds.runs import Sighting, add_runs
+from cdckit.sources.feeds.spool import Held, Spool
+from cdckit.sources.feeds.stages import Stage, plan
+from cdckit.store.segments import Segment
+from cdckit.store.writer import Writer
+
+_BATCH_BYTES = 16 << 20
+
+
+class Batch(NamedTuple):
+    """Messages of one shape that wait to be stored."""
+
+    held: Held
+    shape: int
+    typed: Typed = ()
+    key: tuple[str, ...] = ()
+    unplaced: bool = False
+
+
+class TableUpdate:
+    def __init__(
+        self,
+        writer: Writer,
+        spool: Spool,
+        facts: Facts,
+        source: int,
+        name: str,
+        stored_as: str,
+        segments: list[Segment],
+    ) -> None:
+        self._writer, self._spool, self._facts, self._source = writer, spool, facts, source
+        self._name, self._stored_as, self._table = name, stored_as, facts.table(name)
+        self._placer, self._notes = (
+            placing.Placer(facts, name),
+            {segment.path: note_of(segment) for segment in segments},
+        )
+        self.segments = segments
+
+    def run(self, batches: list[Batch], effects: Sequence[Effect]) -> list[Stage]:
+        batches = self._placed(batches)
+        moved = any(
+            self._notes[segment.path].placing != self._placer.stamp(segment.last_ts) for segment in self.segments
+        )
+        if moved or not add_runs(self._table, self._sightings(batches)):
+            batches, self._table.runs = batches + self._unstore(self.segments), []
+            add_runs(self._table, self._sightings(batches))
+        stages = plan(self._facts, self._name, effects)
+        starts = [stage.seq for stage in stages]
+        homes = {segment.path: bisect_right(starts, segment.first) - 1 for segment in self.segments}
+        stale = [segment for segment in self.segments if self._is_stale(segment, stages, homes[segment.path])]
+        batches += self._unstore(self._with_neighbours(stale))
+        by_stage: dict[int, list[Sorted]] = defaultdict(list)
+        for pieces in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
+            for number, piece in pieces:
+                by_stage[number].append(piece)
+        for number, pieces in by_stage.items():
+            self._merge(
+                pieces, stages, number, [segment for segment in self.segments if homes.get(segment.path) == number]
+            )
+        self.segments.sort(key=lambda segment: segment.first)
+        return stages
+
+    def _placed(self, batches: list[Batch]) -> list[Batch]:
+        deletes, others = [batch for batch in batches if batch.unplaced], [b for b in batches if not b.unplaced]
+        if not deletes or self._facts.feed.ordering == Ordering.ARRIVAL:
+            return batches
+        shape = self._table.shapes[deletes[0].shape]
+        key = [ms.cell_fields(name)[0] for name in [*map(ms.key_part, range(shape.key_parts))] or shape.names]
+        deletes = [batch for batch in deletes if set(key) <= set(batch.held.names)]
+        narrow = (b.held.read([*key, *placing.FIELDS, ms.ARRIVAL]) for b in others if set(key) <= set(b.held.names))
+        end = self.segments[-1].last // STEPS if self.segments else None
+        placed = placing.after_their_rows([batch.held.read() for batch in deletes], narrow, key, self._placer, end)
+        return others + [b._replace(held=Held(self._spool, rows)) for b, rows in zip(deletes, placed, strict=True)]
+
+    def _sightings(self, batches: list[Batch]) -> Iterator[Sighting]:
+        table, families = self._table, self._table.family_names()
+        rivals = [family for family, shape in zip(families, table.shapes, strict=True) if shape.columns]
+        # A delete may carry only the key, unless whole rows are what tells them apart.
+        keyless = self._facts.feed.kind == ms.DEBEZIUM and not table.given_key and not any(b.key for b in batches)
+        whole_rows = self._facts.feed.dialect == Dialect.MYSQL or (keyless and ms.FULL_BEFORE in table.traits)
+        for batch in batches:
+            rows = batch.held.read(placing.FIELDS)
+            commits, actions = self._placer.of_rows(rows), numbers(rows[ms.ACTION])
+            if batch.key:
+                table.sight_key(int(commits.min()), batch.key)
+            commits = commits[(actions != ms.ERASE) & ((actions != ms.DELETE) | whole_rows)]
+            if len(commits) and table.shapes[batch.shape].columns and not table.sparse:
+                alone = rivals.count(families[batch.shape]) == 1
+                yield batch.shape, np.array([commits.min(), commits.max()]) if alone else commits
+
+    def _is_stale(self, segment: Segment, stages: list[Stage], number: int) -> bool:
+        note, stage = self._notes[segment.path], stages[number]
+        opens = stage.seq if segment.first // STEPS == stage.commit else None
+        crossed = any(
+            later.commit <= segment.last // STEPS for later in stages[number + 1 : number + 2] if later.lane == 0
+        )
+        # A truncate within a commit renumbers its steps.
+        divided = any(
+            other.lane and segment.first // STEPS <= other.commit <= segment.last // STEPS for other in stages
+        ) and note.lanes != sum(other.lane for other in stages)
+        return self._facts.layouts[note.layout] != stage.layout or note.opens != opens or crossed or divided
+
+    def _with_neighbours(self, chosen: Iterable[Segment]) -> list[Segment]:
+        """Steps run on through a commit, so segments that share one are rewritten together."""
+        paths, chains = {segment.path for segment in chosen}, list[list[Segment]]()
+        for segment in sorted(self.segments, key=lambda segment: segment.first):
+            if not chains or chains[-1][-1].last // STEPS != segment.first // STEPS:
+                chains.append([])
+            chains[-1].append(segment)
+        return [segment for chain in chains if any(each.path in paths for each in chain) for segment in chain]
+
+    def _take(self, segments: Iterable[Segment]) -> list[Segment]:
+        taken = {segment.path: segment for segment in segments}
+        self.segments = [segment for segment in self.segments if segment.path not in taken]
+        return list(taken.values())
+
+    def _unstore(self, segments: list[Segment]) -> list[Batch]:
+        def read(segment: Segment) -> list[Batch]:
+            layout = self._facts.layouts[self._notes[segment.path].layout]
+            found = as_messages(self._writer.read(segment), layout, self._table)
+            return [Batch(Held(self._spool, rows), shape, typed) for rows, shape, typed in found]
+
+        return [b for batches in self._spool.in_order(partial(read, s) for s in self._take(segments)) for b in batches]
+
+    def _conformer(self, stage: Stage) -> Conformer:
+        return Conformer(self._facts.feed, self._name, self._table, stage.layout)
+
+    def _conform(self, group: list[Batch], stages: list[Stage]) -> list[tuple[int, Sorted]]:
+        rows = pa.concat_tables([batch.held.read() for batch in group], promote_options="default")
+        for batch in group:
+            batch.held.release()
+        commits, orders = self._placer.of_rows(rows), numbers(rows[ms.ORDER])
+        rows = rows.append_column(COMMIT, arrow(commits))
+        homes = np.searchsorted([stage.commit for stage in stages], commits, "right") - 1
+        for stage in (stage for stage in reversed(stages) if stage.lane):
+            homes -= (commits == stage.commit) & (orders < stage.order)
+        pieces = []
+        for part in groups_of(homes):
+            stage = stages[number := int(homes[part][0])]
+            mine = rows if isinstance(part, slice) else rows.take(arrow(part))
+            if not stage.layout.key and stage.snapshot in self._table.snapshots:
+                mine = mine if (taken := self._one_attempt(mine, stage)).all() else mine.filter(arrow(taken))
+            if len(mine):
+                conformed = self._conformer(stage).conform(mine, group[0].shape, group[0].typed)
+                pieces.append((number, Sorted.of(conformed, self._spool)))
+        return pieces
+
+    def _one_attempt(self, rows: pa.Table, stage: Stage) -> Mask:
+        """A snapshot of a quiet database that starts over has the same position. Equal rows would then add up."""
+        snapshot, emitted = self._table.snapshots[stage.snapshot or 0], numbers(rows[ms.EMITTED])
+        end = min(snapshot.lasts, default=2**63 - 1)
+        start = max((first for first in snapshot.firsts if first <= end), default=0)
+        if len(snapshot.firsts) < 2 and len(snapshot.lasts) < 2:
+            return np.ones(len(rows), np.bool_)
+        return (numbers(rows[ms.ACTION]) != ms.SNAPSHOT) | ((start <= emitted) & (emitted <= end))
+
+    def _merge(self, pieces: list[Sorted], stages: list[Stage], number: int, stored: list[Segment]) -> None:
+        stage, ranges = stages[number], [(piece.samples[0][0], piece.last[0]) for piece in pieces]
+        conformer, layout = self._conformer(stage), self._facts.layout_number(stage.layout)
+        overlapping = (s for s in stored if any(s.first // STEPS <= b and a <= s.last // STEPS for a, b in ranges))
+        paths = {segment.path for segment in stored}
+        touched = self._take(segment for segment in self._with_neighbours(overlapping) if segment.path in paths)
+
+        def reopen(segment: Segment) -> Sorted:
+            rows = conformer.reopen(self._writer.read(segment))
+            if not stage.layout.key and stage.snapshot in self._table.snapshots:
+                rows = rows.filter(arrow(self._one_attempt(rows, stage)))
+            return Sorted.of(rows, self._spool)
+
+        def write(rows: pa.Table, steps: Ints) -> Segment:
+            note = Note(layout, None, 0, lanes=sum(other.lane for other in stages))
+            batch = finish(rows, steps, conformer, stage, stages[number - 1] if number else None, note)
+            segment = self._writer.write(self._source, self._stored_as, batch)
+            note.placing = self._placer.stamp(segment.last_ts)
+            return replace(segment, note=msgspec.json.encode(note).decode())
+
+        pieces = [*self._spool.in_order(partial(reopen, segment) for segment in touched), *pieces]
+        fences = [segment.first // STEPS for segment in self.segments if segment.path in paths]
+        self.segments += merge(
+            [piece for piece in pieces if piece.samples], fences, stage, conformer, self._spool, write
+        )
+
+
+def _coalesced(batches: list[Batch]) -> Iterator[list[Batch]]:
+    """Small batches cost more in calls than in rows, so those that are alike go together."""
+    open_groups: dict[tuple[int, Typed], list[Batch]] = defaultdict(list)
+    sizes: dict[tuple[int, Typed], int] = defaultdict(int)
+    for batch in batches:
+        kind = batch.shape, batch.typed
+        if sizes[kind] and sizes[kind] + batch.held.size > _BATCH_BYTES:
+            yield open_groups.pop(kind)
+            sizes[kind] = 0
+        open_groups[kind].append(batch)
+        sizes[kind] += batch.held.size
+    yield from open_groups.values()
