@@ -33,7 +33,14 @@ class Result(Shown):
         self, view: View, sql: str, title: str = "", cut: Cut | None = None, order: Sequence[str] = ()
     ) -> None:
         self._view, self._title, self._cut, self._order = view, title, cut, order
-        self._relation = view.relation(sql)
+        self._sql = sql
+        self._bound: duckdb.DuckDBPyRelation | None = view.relation(sql)
+
+    @property
+    def _relation(self) -> duckdb.DuckDBPyRelation:
+        if self._bound is None:
+            self._bound = self._view.relation(self._sql)
+        return self._bound
 
     @property
     def relation(self) -> duckdb.DuckDBPyRelation:
@@ -95,6 +102,8 @@ class Result(Shown):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         with reporting_failures():
             reader = self._relation.to_arrow_reader(_BATCH_ROWS)
+        if duckdb.extract_statements(self._sql)[-1].type == duckdb.StatementType.SELECT:
+            self._bound = None  # the stream occupies that connection; a statement that writes must not run again
 
         def batches() -> Iterator[pa.RecordBatch]:
             yield from reader

@@ -25,6 +25,7 @@ _REMEDIES = {
     UNNAMED: f"{GIVE_SCHEMA}, or capture the binlog that has its CREATE TABLE.",
     RETYPED: "Give a schema from before that statement, and its moment as schema_at (--schema-at).",
 }
+_NO_SNAPSHOTS = ("myisam", "aria", "memory", "csv", "archive")
 _NOTHING = Known(TableDefinition(()), UNNAMED)
 _SCHEMA_CHANGES = ("create", "alter", "rename", "truncate", "unreadable")
 
@@ -111,7 +112,7 @@ class History:
         ]
         starts = [phase for phase in lineage.phases if self._versions[phase].begins_empty]
         for phase in (phase for phase in starts if phase.kind == "snapshot"):
-            self._doubt_rounded_rows(lineage, phase)
+            self._doubt_dumped_rows(lineage, phase)
             # Backwards, the way is clear until the last thing that was not seen, or that leaves no before-image.
             obstacles = [
                 self._log_start,
@@ -147,14 +148,15 @@ class History:
             if cascade.parent not in seen:
                 yield from self._unlogged_cascades(cascade.parent, seen)
 
-    def _doubt_rounded_rows(self, lineage: Lineage, phase: Phase) -> None:
+    def _doubt_dumped_rows(self, lineage: Lineage, phase: Phase) -> None:
         table = self._placer.known[phase].table
-        if any(
-            column.type.name == "float" and column.name in (table.key or (column.name,)) for column in table.columns
-        ):
-            if sightings := [s for each in lineage.phases for s in each.sightings if s.deletes or s.changed]:
-                cause = "its rows are told apart by a FLOAT, which a dump rounds"
-                lineage.blind += [Blind(sighting.seq, sighting.last, cause, _EARLIER_LOGS) for sighting in sightings]
+        sightings = [sighting for each in lineage.phases for sighting in each.sightings if sighting.last]
+        if any(column.type.name == "float" and column.name in (table.key or [column.name]) for column in table.columns):
+            cause = "its rows are told apart by a FLOAT, which a dump rounds"
+            lineage.blind += [Blind(s.seq, s.last, cause, _EARLIER_LOGS) for s in sightings if s.deletes or s.changed]
+        if table.engine in _NO_SNAPSHOTS and not table.key:
+            cause = f"it has no key, and a dump of a {table.engine} table may already hold these later changes"
+            lineage.blind += [Blind(s.seq, s.last, cause, _EARLIER_LOGS) for s in sightings if s.seq > phase.start]
 
 
 def _given_for(lineage: Lineage, given: dict[str, list[GivenTable]]) -> Iterator[GivenTable]:
