@@ -20,13 +20,14 @@ from cdckit.model.points import (
     show_time,
     split_id,
 )
-from cdckit.model.timeline import NEVER, RANKS, Notation, Source, end_of, seq_of
+from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation, Source, end_of, seq_of
 from cdckit.query import quoting
 from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
 
 _GRACE = 60_000_000  # microseconds past the end of the log for which its last state still answers
+_LONGEST_TRANSACTION = 2**36  # in bytes of log; an id seen further off than this has been used again
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
     if point is None:
         return log.cut(log.end)
     if source.notation == Notation.LISTED and not is_time(point):
-        return log.cut(log.find_listed(str(point).strip()))
+        return log.cut(log.outside_transaction(log.find_listed(str(point).strip()), after=True))
     micros = None
     match parse_point(point):
         case Instant(micros):
@@ -62,7 +63,7 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
         cause, remedy = f"the captured log ends at {reached}", "Capture the later log, or leave the point out."
         message = f"{point} has not been reached: {cause}. {remedy}"
         raise IncompleteHistory(message, None, cause, f"after {reached}", remedy)
-    return log.cut(min(seq, log.end))
+    return log.cut(log.outside_transaction(min(seq, log.end), after=micros is None))
 
 
 def span_between(view: View, source: Source, since: Point | None, until: Point | None) -> tuple[int, int]:
@@ -121,6 +122,26 @@ class _Log:
         )
         last, ts, position = max(found, key=lambda row: row[0])
         return int(last), ts, position
+
+    def outside_transaction(self, seq: int, *, after: bool) -> int:
+        """Move a cut that would split a scattered transaction to just after it, or just before."""
+        if not self._source.scattered or seq >= self.end or not (last := self._last_by(seq)):
+            return seq
+        commit = last[0] // STEPS
+        low, high = commit - _LONGEST_TRANSACTION, commit + _LONGEST_TRANSACTION
+        near = [s for chain in self._chains for s in chain if s.last // STEPS >= low and s.first // STEPS <= high]
+        ids = [name for name in (TXN_NUMBER, TXN_PREFIX) if any(name in segment.fields for segment in near)]
+        rows = f"{self._view.scan(near)} WHERE {COMMIT} BETWEEN {low} AND {high}"
+        found = self._view.fetch(f"SELECT {', '.join(ids)} FROM {rows} AND {COMMIT} = {commit} LIMIT 1") if ids else []
+        same = [
+            f"{name} = {quoting.text(part) if isinstance(part, str) else part}"
+            for name, part in zip(ids, found[0] if found else (), strict=False)
+            if part is not None
+        ]
+        if not same:
+            return seq
+        [(first, final)] = self._view.fetch(f"SELECT min({COMMIT}), max({COMMIT}) FROM {rows} AND {' AND '.join(same)}")
+        return seq if final == commit else end_of(final if after else first - 1)
 
     def find_time(self, micros: int) -> int:
         """Everything before the first transaction that committed later."""
