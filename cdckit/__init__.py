@@ -31,5 +31,12 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module 'cdckit' has no attribute {name!r}")
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext cdckit` adds the `%%cdcsql` cell magic."""
+    from cdckit.widgets.magic import register
+
+    register(shell)
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
@@ -19,6 +19,7 @@ from cdckit.model.points import Point
 from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
+from cdckit.outputs.undo.plan import UndoPlan, undo
 from cdckit.outputs.sync.options import Scope, SyncOptions
 from cdckit.outputs.sync.outcome import Synced
 from cdckit.query import engine, listings
@@ -31,6 +32,9 @@ from cdckit.query.transactions import transactions
 from cdckit.query.view import View
 from cdckit.store.catalog import Catalog
 from cdckit.store.writer import Writer
+
+if TYPE_CHECKING:
+    from cdckit.widgets import Explorer
 
 Location = str | os.PathLike[str]
 Keys = Mapping[str, str | Sequence[str]] | str | Sequence[str] | None
@@ -133,6 +137,12 @@ class Store(Shown):
 
         return run(self._view(), query, at, partial)
 
+    def explore(self, table: str | None = None, since: Point | None = None, until: Point | None = None) -> "Explorer":
+        """The notebook app, at first on the table with most changes."""
+        from cdckit.widgets import Explorer  # brings in Altair and ipywidgets, which queries must not wait for
+
+        return Explorer(self, table, since, until)
+
     def export(
         self,
         query_or_result: str | Table | Result,
@@ -210,6 +220,27 @@ class Store(Shown):
 
         _check_shards(options.shards)
         return sync(self._view, target, scope, options)
+
+    def undo(
+        self,
+        txn: Point | Sequence[Point] | None = None,
+        *,
+        since: Point | None = None,
+        until: Point | None = None,
+        tables: Patterns = None,
+        overwrite: bool = False,
+        partial: bool = False,
+        check_foreign_keys: bool = True,
+    ) -> UndoPlan:
+        """Plan a script that takes back transactions, or the changes after `since` and up to `until`. Nothing is run.
+
+        tables: names or globs. What cascaded from their changes is undone too.
+        overwrite: also put back cells that were edited again since. They are listed in `.conflicts` either way.
+        partial: where the log lacks old values or changes, undo the rest rather than refuse.
+        check_foreign_keys: have the script roll back if it would leave rows without their parent.
+        """
+        options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
+        return undo(self._view(), txn, since, until, tables, **options)
 
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""

@@ -34,6 +34,11 @@ class Table(Shown):
         """The columns that tell rows apart; none for a table that is a multiset."""
         return tuple(self._latest().key_names)
 
+    @property
+    def members(self) -> list[str]:
+        """The shards that are folded into this table, or just its own name."""
+        return self._view().members(self.name)
+
     def as_of(self, at: Point | None = None, partial: bool = False) -> Result:
         """The rows at a point, by default the last captured one.
 

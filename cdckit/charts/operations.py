@@ -44,6 +44,7 @@ def operations_timeline(
     since: dt.datetime | None = None,
     until: dt.datetime | None = None,
     brush: bool = False,
+    legend: bool = True,
     width: int = WIDTH,
     height: int = 150,
 ) -> Chart:
@@ -55,6 +56,8 @@ def operations_timeline(
     times = [*extent(timed), *(millis(time) for mark in marks for time in (mark.start, mark.end) if time)]
     span = max(millis(since) or 0, min(times)), min(millis(until) or max(times), max(times))
     bars = {"data": data(stacked(timed, "rows")), **time_bars(timed, "rows", span, _per_bucket(timed))}
+    if not legend:
+        bars["encoding"]["color"]["legend"] = None
     if brush:
         shade = {"fill": "#888", "fillOpacity": 0.25, "stroke": "#888"}
         select = {"type": "interval", "encodings": ["x"], "mark": shade, "zoom": False}

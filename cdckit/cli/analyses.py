@@ -26,6 +26,17 @@ def parse_families(items: list[str]) -> dict[str, dict[str, list[str]]]:
     return named
 
 
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def explore(context: typer.Context, store: StorePath) -> None:
+    """Open JupyterLab on a notebook for a store. Further options go to JupyterLab.
+
+    cdckit explore shop.cdc
+    """
+    from cdckit.widgets.launching import launch
+
+    launch(existing(store).path, context.args)
+
+
 @app.command()
 def name_families(
     store: StorePath,

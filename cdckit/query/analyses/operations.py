@@ -4,7 +4,7 @@ from typing import Literal
 
 from cdckit.model.changes import BEGAN, COMMIT, OP, STEP, TS, distinct_names
 from cdckit.model.errors import BadQuery
-from cdckit.model.points import Point, show_position
+from cdckit.model.points import OFFSET_BITS, Point, show_position
 from cdckit.model.timeline import STEPS, Notation
 from cdckit.query import quoting
 from cdckit.query.analyses.scope import Bucket, Part, Scope, bucket_of
@@ -47,9 +47,11 @@ def top_transactions(
     scope = Scope(view, table, since, until)
     kinds = {"rows": f"{OP} <> 'truncate'", **{f"{op}s": f"{OP} = '{op}'" for op in WRITES}}
     counts = ", ".join(f"coalesce(sum(rows) FILTER ({kind}), 0)::BIGINT AS {name}" for name, kind in kinds.items())
+    # A scattered transaction has a commit for each change. Its id holds them together, but may be used again far off.
+    same = f"txn, {COMMIT} >> {OFFSET_BITS}" if scope.source.scattered else f"{COMMIT}, {STEP}"
     grouped = (
-        f"SELECT {COMMIT}, {STEP}, max({TS}) AS {TS}, max(txn) AS _txn, max(position) AS _position, {counts}, "
-        f"max(ddl) AS schema_change FROM ({_activity(scope)}) GROUP BY {COMMIT}, {STEP}"
+        f"SELECT min({COMMIT}) AS {COMMIT}, min({STEP}) AS {STEP}, max({TS}) AS {TS}, max(txn) AS _txn, {counts}, "
+        f"arg_max(position, {COMMIT}) AS _position, max(ddl) AS schema_change FROM ({_activity(scope)}) GROUP BY {same}"
     )
     listed = [s for s in view.segments(scope.source, TRANSACTIONS) if s.last > scope.after and s.first <= scope.through]
     starts = listing({COMMIT: "BIGINT", BEGAN: "TIMESTAMPTZ"}, [])

@@ -1,0 +1,82 @@
+"""A read described once, so that the data on screen and the Python shown for it cannot differ."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from cdckit.query import quoting
+from cdckit.query.result import Result
+
+if TYPE_CHECKING:
+    from cdckit.api import Store
+
+_COMPARISON = re.compile(r"(<=|>=|!=|<>|<|>|=)\s*(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Read:
+    """A method of a table, and a filter and an order to put on its result."""
+
+    table: str
+    method: str
+    arguments: dict[str, Any] = field(default_factory=dict)  # in the method's order, with none skipped
+    where: tuple[str, ...] = ()
+    order: str = ""
+
+    def run(self, store: "Store") -> Result:
+        if self.where or self.order:
+            return store.sql(self._query(), **self._options())
+        result: Result = getattr(store.table(self.table), self.method)(**self.arguments)
+        return result
+
+    @property
+    def code(self) -> str:
+        if self.where or self.order:
+            return f"store.sql({', '.join([_source(self._query()), *_keywords(self._options())])})"
+        return f"store.table({_source(self.table)}).{self.method}({', '.join(_keywords(self.arguments))})"
+
+    def _options(self) -> dict[str, Any]:
+        return self.arguments if self.method == "as_of" else {}
+
+    def _query(self) -> str:
+        given = ", ".join(map(_literal, [self.table, *self.arguments.values()]))
+        query = f"from {quoting.name(self.table) if self.method == 'as_of' else f'{self.method}({given})'}"
+        query += f" where {' and '.join(self.where)}" if self.where else ""
+        return query + (f" order by {self.order}" if self.order else "")
+
+
+def condition(column: str, typed: str, numeric: bool) -> str:
+    """What a filter box means: a comparison, NULL or !NULL, a number to equal, or text to contain."""
+    name = quoting.name(column)
+    if typed in ("NULL", "!NULL"):
+        return f"{name} is {'not ' * (typed != 'NULL')}null"
+    if match := _COMPARISON.fullmatch(typed):
+        return f"{name} {match[1]} {_literal(match[2])}"
+    return f"{name} = {_literal(typed)}" if numeric else f"contains(lower({name}::text), {_literal(typed.lower())})"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(_literal(None if part is None else str(part)) for part in value)}]"
+    if value is None or isinstance(value, int):
+        return "null" if value is None else str(value).lower()
+    quoted = quoting.text(str(value))
+    return quoted if "\0" in str(value) else quoted[1:-1]
+
+
+def _source(value: object) -> str:
+    """A Python literal, without backslashes where triple quotes can do instead."""
+    plain = isinstance(value, str) and value.isprintable() and "\\" not in value
+    if plain and '"' not in str(value):
+        return f'"{value}"'
+    if plain and '"""' not in str(value) and not str(value).endswith('"'):
+        return f'"""{value}"""'
+    return repr(value)
+
+
+def _keywords(arguments: dict[str, Any]) -> list[str]:
+    """Leaves out what the methods take by default."""
+    given = {
+        name: value for name, value in arguments.items() if value is not None and (name, value) != ("partial", False)
+    }
+    return [f"{name}={_source(value)}" for name, value in given.items()]

@@ -1,0 +1,102 @@
+"""The Time travel view: the table as it was."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as widgets
+
+from cdckit.model.points import Point
+from cdckit.query.analyses.tallies import WRITES
+from cdckit.widgets.cells import Presenter, Record
+from cdckit.widgets.panel import Panel
+from cdckit.widgets.parts import Quiet, Words, button, row, styled, text_box
+from cdckit.widgets.reads import Read
+from cdckit.widgets.steps import Steps, point_of
+from cdckit.widgets.toolbar import as_text
+
+if TYPE_CHECKING:
+    from cdckit.api import Store
+
+_PAGE_ROWS = 12
+
+
+class TimeTravel(Panel):
+    """The slider has a stop after each of the table's transactions in the range. Any point can be typed."""
+
+    def __init__(self, store: "Store", table: str | None = None, *, at: Point | None = None, **options: Any) -> None:
+        self._at, self._quiet = as_text(at) or None, Quiet()
+        self._scope: object = None
+        super().__init__(store, table, **options)
+
+    def _build(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        self.slider = styled(widgets.IntSlider(readout=False, continuous_update=False, tooltip="Transaction"), "slider")
+        self.slider.observe(lambda _: self._slid(), "value")
+        self.previous = button("Previous", lambda: self._step(-1), "step-backward", "The previous transaction")
+        self.next = button("Next", lambda: self._step(1), "step-forward", "The next transaction")
+        self.at_box = text_box("At", "a time or a position", self._typed)
+        self.heading, self.step, self.grid = Words("heading"), Words("counts"), self._grid(_PAGE_ROWS, filterable=True)
+        return [row(self.previous, self.slider, self.next, self.at_box)], [row(self.heading, self.step), self.grid]
+
+    def go_to(self, point: Point | None) -> None:
+        self._at, self._scope = as_text(point) or None, None
+        if self.app:
+            self.app.open_view(self)
+        else:
+            self.reload()
+
+    def _load(self) -> None:
+        table, (since, until) = self._table, self.toolbar.span.values()
+        if self._scope not in (None, (table.name, since, until)):
+            self._at = None  # it was a point of another table or range
+        self._scope, self._steps = (table.name, since, until), Steps(table, since, until)
+        with self._quiet():
+            self.at_box.value = self._at or ""
+        count = self._steps.count()
+        step = min(count, Steps(table, since, self._at).count()) if self._at else count
+        transaction = self._steps.at(step)
+        self._movable = bool(point_of(transaction or self._steps.at(1)))
+        with self._quiet():
+            self.slider.min = 0
+            self.slider.max = count
+            self.slider.min, self.slider.value = min(count, int(since is None)), step
+        self._show(self._at or until, step, transaction)
+
+    def _show(self, at: str | None, step: int, transaction: Record | None) -> None:
+        def fill(read: Read) -> None:
+            presenter = Presenter(partial=read.arguments["partial"])
+            self._fill("rows", self.grid, read, presenter, order=order, empty="The table had no rows")
+
+        table, slider = self._table, self.slider
+        slider.disabled = not self._movable
+        self.previous.disabled = slider.disabled or step <= slider.min
+        self.next.disabled = slider.disabled or step >= slider.max
+        order = [*["_shard"] * (table.members != [table.name]), *(table.key or table.schema)]
+        self._link_to_history(self.grid)
+        self._partial_if_need_be(Read(table.name, "as_of", {"at": at, "partial": False}), fill)
+        self._head(step, transaction)
+
+    def _head(self, step: int, transaction: Record | None) -> None:
+        if transaction is None:
+            self.heading.say("", "Before the range's first transaction" if self.slider.max else "No changes in range")
+            return self.step.say()
+        when = f"{as_text(transaction['_ts'])} UTC" if transaction["_ts"] else "This feed has no timestamps."
+        stuck = "" if self._movable else " With no positions either, only its last state can be shown."
+        self.heading.say(when + stuck, f"After transaction {step:,} of {self.slider.max:,}")
+        return self.step.count({op: transaction[f"{op}s"] for op in WRITES}, transaction["schema_change"] or "")
+
+    def _step(self, by: int) -> None:
+        self.slider.value += by
+
+    def _slid(self) -> None:
+        if self._quiet.on:
+            return
+        with self._reporting(), self._quiet():
+            transaction = self._steps.at(self.slider.value)
+            self._at = point_of(transaction) or self.toolbar.span["since"]
+            self.at_box.value = self._at or ""
+            self._show(self._at, self.slider.value, transaction)
+
+    def _typed(self) -> None:
+        if not self._quiet.on:
+            self._at = self.at_box.value.strip() or None
+            self.reload()
