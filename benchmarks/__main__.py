@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import capture, history, report
+from benchmarks import capture, history, report, sync
 
 # A suite is a module with PARTS: functions that take the number of runs and print one table.
-SUITES = {"capture": capture, "history": history}
+SUITES = {"capture": capture, "history": history, "sync": sync}
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """A DuckDB file as a target."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -63,9 +63,9 @@ class DuckDBFile(Target):
     def loaded(self, staged: str, type: str) -> str:
         return quoting.shown(staged, type)  # Parquet's own interval stops at milliseconds
 
-    def staging(self, name: str, folder: Path, types: Mapping[str, str]) -> Staging:
-        files = quoting.path(Path(glob.escape(str(folder))) / "*.parquet")
-        return Staging(f"read_parquet({files}, hive_partitioning = false)")
+    def staging(self, name: str, files: Sequence[Path], types: Mapping[str, str]) -> Staging:
+        listed = ", ".join(quoting.path(glob.escape(str(file))) for file in files)
+        return Staging(f"read_parquet([{listed}], hive_partitioning = false)")
 
     def create(self, name: str, query: str, comment: str, *, replace: bool) -> list[str]:
         return [

@@ -106,10 +106,10 @@ class Member:
     def _touched(self, version: Version, moves: Sequence[Moves], era: int) -> Iterator[str]:
         """Every row that a change wrote or deleted, and every row as it was before its key changed."""
         key = [column.id for column in version.visible if column.name in self.layout.key]
-        if len(key) < sum(field.role == Role.DATA for field in self.layout.key_fields):
-            return
+        if version is not self.version and len(key) < sum(f.role == Role.DATA for f in self.layout.key_fields):
+            return  # an earlier table of this name, whose rows the key cannot tell apart
         for part in moves:
-            known = " AND ".join(f"NOT {part.comes[column_id].unknown or 'false'}" for column_id in key)
+            known = " AND ".join(f"NOT {part.comes[column_id].unknown or 'false'}" for column_id in key) or "true"
             yield self._moved(version, part, part.comes, era, f"{part.order} + 1", known)
             if moved := part.epoch.changes_any(key):
                 yield self._moved(version, part, part.goes, era, part.order, f"{known} AND ({moved})")

@@ -5,9 +5,11 @@ import os
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cdckit.model.errors import BadQuery, Error, IncompleteHistory, TargetError
@@ -37,9 +39,8 @@ def sync(new_view: Callable[[], View], location: str | os.PathLike[str], scope: 
             view.fold(options.shards)
         tables = wanted_tables(view, options, notes)
         with closing(_connect(os.fspath(location), options.dry_run)) as target:
-            synced = _Round(view, target, scope, options, Synced(target.label, options.dry_run, notes=notes)).run(
-                tables
-            )
+            synced = Synced(target.label, options.dry_run, notes=notes)
+            _Round(view, target, scope, options, synced).run(tables)
         synced.seconds = time.perf_counter() - started
         return synced
 
@@ -74,7 +75,7 @@ class _Round:
         self._view, self._target, self._scope, self._options, self._synced = view, target, scope, options, synced
         self._ledger = Ledger(target)
 
-    def run(self, tables: list[Wanted]) -> Synced:
+    def run(self, tables: list[Wanted]) -> None:
         """Every refusal but that of incomplete history comes before the first write."""
         refuse_table_clashes(self._target, tables)
         plans, incomplete = {}, {}
@@ -94,12 +95,11 @@ class _Round:
             others = "" if self._options.dry_run or not plans else " The other tables were."
             message = f"Not synced: {some_of(incomplete)}.{others} {first}"
             raise IncompleteHistory(message, first.table, first.cause, first.span, first.remedy)
-        return self._synced
 
     def _plan(self, wanted: Wanted) -> Plan:
         name, options, layout = self._target.spell(wanted.short_name), self._options, wanted.layout
         entry = self._ledger.entry(name)
-        old = entry and entry.mark
+        old = entry.mark if entry else None
         owner = (wanted.table, self._view.source_of(wanted.table).label)
         if old and (old.table, old.source) != owner and not options.reload:
             raise TargetError(
@@ -129,23 +129,26 @@ class _Round:
     def _carry_out(self, name: str, plan: Plan) -> None:
         table, dry_run = plan.mark.table, self._options.dry_run
         with tempfile.TemporaryDirectory(prefix="cdckit-sync-") as folder:
-            script = Script(self._target, self._ledger, name, plan, Path(folder))
-            counts = [] if dry_run else [self._stage(table, sql, path) for path, sql in script.files.items()]
+            script = Script(self._target, self._ledger, name, plan, partial(self._write_files, table, Path(folder)))
             for statement in script.statements:
                 answer = self._execute(statement)
                 if statement == script.guard and not dry_run and answer[0][0] != 1:
                     self._execute("ROLLBACK")
                     raise TargetError(f"Another sync changed {name} in {self._target.label}. Run one at a time.")
-        rows = None if dry_run else counts[0] if plan.rows else 0
-        self._synced.tables[table] = SyncedTable(table, name, plan.action.value, rows, plan.reason, plan.cut.position)
+        self._synced.tables[table] = SyncedTable(
+            table, name, plan.action.value, script.rows, plan.reason, plan.cut.position
+        )
 
-    def _stage(self, table: str, sql: str, folder: Path) -> int:
+    def _write_files(self, table: str, parent: Path, sql: str) -> tuple[list[Path], int | None]:
+        folder = parent / uuid.uuid4().hex
+        if self._options.dry_run:
+            return [folder / "data_0.parquet"], None
         try:
             [(count,)] = self._view.fetch(f"COPY ({sql}) TO {quoting.path(folder)} ({_PARQUET})")
         except BadQuery as error:
             advice = "Check the types in any columns file, and the free space in the temporary folder."
             raise BadQuery(f"{table} cannot be staged: {error}. {advice}") from error
-        return int(count)
+        return sorted(folder.iterdir()), count
 
     def _execute(self, statement: str) -> list[tuple[object, ...]]:
         self._synced.statements.append(statement)

@@ -5,23 +5,25 @@ one transaction.
 """
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from cdckit.outputs.sync.layout import Field, Layout, Role
+from cdckit.outputs.sync.layout import IS_DELETED, Field, Layout, Role
 from cdckit.outputs.sync.ledger import Entry, Ledger, comment_for
 from cdckit.outputs.sync.planner import Action, Plan
 from cdckit.outputs.sync.rows import GONE
 from cdckit.outputs.sync.target import Staging, Target
 
+Write = Callable[[str], tuple[list[Path], int | None]]  # runs SQL on the store; gives the files and their rows
+
 
 class Script:
-    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, folder: Path) -> None:
-        self._target, self._ledger, self._name, self._plan, self._folder = target, ledger, name, plan, folder
+    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, write: Write) -> None:
+        self._target, self._ledger, self._name, self._plan, self._write_files = target, ledger, name, plan, write
         self._table, self._layout = target.table(name), plan.mark.layout
         self._slots = self._layout.slots
         self._stagings: list[Staging] = []
-        self.files: dict[Path, str] = {}  # folders to fill, each with its SQL on the store; the rows come first
+        self.rows: int | None = 0  # that were staged
         self.guard: str | None = None  # the statement that must change exactly one row
         body = self._body(ledger.entry(name))
         self.statements = [
@@ -35,7 +37,9 @@ class Script:
         plan, target = self._plan, self._target
         if plan.action == Action.NONE:
             return []
-        rows = plan.rows and self._stage(plan.rows, self._layout.fields, {GONE: "BOOLEAN"})
+        rows = ""
+        if plan.rows:
+            rows, self.rows = self._stage(plan.rows, self._layout.fields, {GONE: "BOOLEAN"})
         if entry is None or plan.action == Action.REBUILD:
             token = uuid.uuid4().hex
             query = self._select(rows) + (self._carried_over(rows, entry.mark.layout) if entry else "")
@@ -48,14 +52,13 @@ class Script:
         ]
         return [*added, "BEGIN", self.guard, *self._fill(), *(self._write(rows) if rows else ()), "COMMIT"]
 
-    def _stage(self, sql: str, fields: Iterable[Field], more: Mapping[str, str]) -> str:
-        token = uuid.uuid4().hex
+    def _stage(self, sql: str, fields: Iterable[Field], more: Mapping[str, str]) -> tuple[str, int | None]:
         types = {self._slots[field]: field.type for field in fields if field.role != Role.DELETED} | dict(more)
         values = ", ".join(f"{self._target.staged(slot, type)} AS {slot}" for slot, type in types.items())
-        self.files[self._folder / token] = f"SELECT {values} FROM ({sql})"
-        staging = self._target.staging(self._ledger.staging_name(self._name, token), self._folder / token, types)
+        files, count = self._write_files(f"SELECT {values} FROM ({sql})")
+        staging = self._target.staging(self._ledger.staging_name(self._name, uuid.uuid4().hex), files, types)
         self._stagings.append(staging)
-        return staging.relation
+        return staging.relation, count
 
     def _staged(self, field: Field) -> str:
         return f"s.{GONE}" if field.role == Role.DELETED else self._target.loaded(f"s.{self._slots[field]}", field.type)
@@ -71,7 +74,8 @@ class Script:
         if not (fields := self._plan.filled):
             return []
         values = ", ".join(f"{self._target.column(field.name)} = {self._staged(field)}" for field in fields)
-        return [f"UPDATE {self._table} SET {values} FROM {self._stage(self._plan.constants, fields, {})} AS s"]
+        constants, _ = self._stage(self._plan.constants, fields, {})
+        return [f"UPDATE {self._table} SET {values} FROM {constants} AS s"]
 
     def _write(self, rows: str) -> list[str]:
         columns = {field: self._target.column(field.name) for field in self._layout.fields}
@@ -80,8 +84,9 @@ class Script:
         replaced = [f"DELETE FROM {self._table} AS t USING {rows} AS s WHERE {same}"] if same else []
         if self._plan.action == Action.MERGE:
             return [*replaced, insert]
-        if flags := [column for field, column in columns.items() if field.role == Role.DELETED and same]:
-            return [*replaced, f"UPDATE {self._table} SET {flags[0]} = TRUE WHERE NOT {flags[0]}", insert]
+        if replaced and self._layout.has(Role.DELETED):
+            flag = self._target.column(IS_DELETED)
+            return [*replaced, f"UPDATE {self._table} SET {flag} = TRUE WHERE NOT {flag}", insert]
         return [f"DELETE FROM {self._table}", insert]
 
     def _carried_over(self, rows: str, old: Layout) -> str:
@@ -102,7 +107,7 @@ class Script:
 
         values = {field: kept(field) for field in self._layout.fields}
         if set(self._layout.key) <= types.keys():
-            wanted = f"NOT EXISTS (SELECT 1 FROM {rows} AS s WHERE {self._same_key(values)})"
+            wanted = f"LEFT JOIN {rows} AS s ON {self._same_key(values)} WHERE s.{GONE} IS NULL"
         else:  # the old rows have no value for the new key, so only those already deleted can be told apart
-            wanted = next(f"t.{self._target.column(f.name)}" for f in old.fields if f.role == Role.DELETED)
-        return f" UNION ALL SELECT {', '.join(values.values())} FROM {self._table} AS t WHERE {wanted}"
+            wanted = f"WHERE t.{self._target.column(IS_DELETED)}"
+        return f" UNION ALL SELECT {', '.join(values.values())} FROM {self._table} AS t {wanted}"

@@ -1,7 +1,7 @@
 """A Snowflake schema as a target. The connector reads its own connections.toml, so no secret passes through here."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -97,12 +97,12 @@ class Snowflake(Target):
     def loaded(self, staged: str, type: str) -> str:
         return f"PARSE_JSON({staged})" if self.column_type(type) == "VARIANT" else staged
 
-    def staging(self, name: str, folder: Path, types: Mapping[str, str]) -> Staging:
+    def staging(self, name: str, files: Sequence[Path], types: Mapping[str, str]) -> Staging:
         table, stage = self.table(name), f"{self._place}.{self.spell(name)}"
         columns = ", ".join(f"{c} {self.column_type(type).replace('VARIANT', 'VARCHAR')}" for c, type in types.items())
         before = (
             f"CREATE TEMPORARY STAGE {stage}",
-            f"PUT {self.text(f'file://{folder.as_posix()}/*.parquet')} @{stage} AUTO_COMPRESS = FALSE",
+            *(f"PUT {self.text(f'file://{file.as_posix()}')} @{stage} AUTO_COMPRESS = FALSE" for file in files),
             f"CREATE TRANSIENT TABLE {table} ({columns})",
             f"COPY INTO {table} FROM @{stage} {_PARQUET} MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE PURGE = TRUE",
         )

@@ -8,7 +8,7 @@ from cdckit.model.errors import BadInput, TargetError, UnknownTable
 from cdckit.model.selection import Selection
 from cdckit.model.summary import some_of
 from cdckit.outputs.sync.columns_file import Choice, read_choices
-from cdckit.outputs.sync.layout import Layout, Members, layout_of
+from cdckit.outputs.sync.layout import Layout, Members, Role, layout_of
 from cdckit.outputs.sync.ledger import PREFIX
 from cdckit.outputs.sync.options import SyncOptions
 from cdckit.outputs.sync.target import Target
@@ -52,7 +52,8 @@ def wanted_tables(view: View, options: SyncOptions, notes: list[str]) -> list[Wa
 
 def _by_table(view: View, choices: list[Choice], notes: list[str]) -> dict[str, list[Choice]]:
     folded = {shard: table for table, shards in view.shards.items() for shard in shards}
-    by_spelling, by_table, unknown = defaultdict(list), defaultdict(list), []
+    by_table: dict[str, list[Choice]] = defaultdict(list)
+    by_spelling, unknown = defaultdict(list), []
     for choice in choices:
         by_spelling[choice.table].append(choice)
     for spelling, listed in by_spelling.items():
@@ -82,7 +83,7 @@ def refuse_table_clashes(target: Target, tables: Iterable[Wanted]) -> None:
 
 
 def refuse_column_clashes(target: Target, table: str, layout: Layout) -> None:
-    names = [(f"{table}.{f.name}" if f.role == "data" else f"cdckit's own {f.name}", f.name) for f in layout.fields]
+    names = [(f"{table}.{f.name}" if f.role == Role.DATA else f"cdckit's own {f.name}", f.name) for f in layout.fields]
     _refuse_clashes(target, names, "Leave one out with a columns file, or exclude the table.")
 
 

@@ -1,7 +1,7 @@
 """What a warehouse has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from cdckit.query import quoting
 
 @dataclass(frozen=True)
 class Staging:
-    """How a folder of Parquet files becomes something to select from."""
+    """How Parquet files become something to select from."""
 
     relation: str
     before: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Target(ABC):
         """The target's SQL for a staged value as it goes into a table."""
 
     @abstractmethod
-    def staging(self, name: str, folder: Path, types: Mapping[str, str]) -> Staging: ...
+    def staging(self, name: str, files: Sequence[Path], types: Mapping[str, str]) -> Staging: ...
 
     @abstractmethod
     def create(self, name: str, query: str, comment: str, *, replace: bool) -> list[str]:
