@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cdckit.cli.shared import At, Partial, StorePath, app, existing
+from cdckit.cli.shared import At, Partial, Since, StorePath, Until, app, existing
 
 _FORMATS = "parquet, csv, raw-csv, jsonl, arrow, xlsx or duckdb"
 _Globs = list[str] | None
@@ -44,3 +44,34 @@ def export_tables(
     """
     chosen = {"include": ",".join(include or ()), "exclude": ",".join(exclude or ())}
     print(existing(store).export_tables(path, at=at, partial=partial, format=format, **chosen), file=sys.stderr)
+
+
+@app.command()
+def undo(
+    store: StorePath,
+    txn: Annotated[list[str] | None, typer.Option(help="A transaction's id or position. Can be repeated.")] = None,
+    since: Since = None,
+    until: Until = None,
+    tables: Annotated[_Globs, typer.Option(metavar="GLOB,...", help="Only these, and their cascades.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Also put back cells that were edited since.")] = False,
+    partial: Partial = False,
+    check_foreign_keys: Annotated[bool, typer.Option(help="Roll back if rows would lose their parent.")] = True,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the script to this file.")] = None,
+    conflicts: Annotated[Path | None, typer.Option(help="Export the conflicts to this file.")] = None,
+) -> None:
+    """Write a script that takes changes back. Nothing is run on the source.
+
+    cdckit undo shop.cdc --since "2026-03-04 14:07" --until "2026-03-04 14:08" --tables shop.products
+    """
+    opened = existing(store)
+    options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
+    plan = opened.undo(txn, since=since, until=until, tables=",".join(tables or ()), **options)
+    if conflicts:
+        opened.export(plan.conflicts, conflicts)
+    if output:
+        plan.save(output)
+    else:
+        sys.stdout.buffer.writelines(plan.chunks())
+    print(plan, file=sys.stderr)
+    if not conflicts and plan.conflicts.fetchone():
+        print(plan.conflicts, file=sys.stderr)

@@ -13,6 +13,7 @@ class Constant:
     """
 
     text: str | None
+    verbatim: str | None = None  # what the type cannot hold, as in a change's verbatim field
 
 
 class Inherited(StrEnum):
@@ -24,6 +25,17 @@ class Inherited(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Native:
+    """What it takes to write to a column on the source."""
+
+    type: str = ""  # the source's own name for it, with no length
+    charset: str | None = None
+    generated: bool = False
+    refreshed: bool | None = None  # the source sets it on every update; None where that is not known
+    guessed: bool = False  # its name or its type is a stand-in
+
+
+@dataclass(frozen=True, slots=True)
 class Column:
     id: int  # stable through renames and type changes
     name: str
@@ -31,6 +43,7 @@ class Column:
     default: Constant | None = None  # None where only the source can compute it
     inherited: Inherited = Inherited.KEPT
     hidden: bool = False  # bookkeeping that travels with the row, and that no result shows
+    native: Native = Native()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +68,7 @@ class Version:
     begins_empty: bool = False  # starts a generation: no earlier row lives on
     families: tuple[Family, ...] = ()
     ignores_snapshot: bool = False  # it opens with a snapshot that knows less than the log does
+    path: tuple[str, ...] = ()  # the source's own name for it, in parts
 
     @property
     def visible(self) -> list[Column]:

@@ -107,6 +107,7 @@ class Source:
     reversals: tuple[Reversal, ...] = ()
     assumed: bool = False  # its tables count as complete because feeds of its kind usually start with a scan
     resolved: int | None = None  # the time up to which it has promised that nothing is still to come
+    dialect: str | None = None  # of its SQL: "mysql", "postgres", "yugabyte" or "cockroach"
     scattered: bool = False  # a transaction may have several commits, which only its id joins
 
     @property

@@ -126,7 +126,9 @@ def carriers(versions: Sequence[Version]) -> list[Carrier]:
             if route is None or route.fixed:
                 continue
             if column.inherited == Inherited.DEFAULT and column.default:
-                routes[column.id] = replace(route, fixed=Cell(quoting.constant(column.default, column.type)))
+                odd = column.default.verbatim
+                verbatim = None if odd is None else f"encode({quoting.text(odd)})"
+                routes[column.id] = replace(route, fixed=Cell(quoting.constant(column.default, column.type), verbatim))
             elif column.inherited != Inherited.KEPT:
                 routes[column.id] = replace(route, fixed=Cell(quoting.null(column.type), None, "true"))
             elif types[column.id] != column.type:
@@ -156,6 +158,10 @@ class Rows:
 
     def select(self, names: Row, row: Row | None = None) -> str:
         return f"SELECT {', '.join([*select_as(self.cells if row is None else row, names), 'stale'])} FROM ({self.sql})"
+
+    def doubt(self, column_id: int, key: Sequence[int]) -> str:
+        """The condition that a cell's value is not known, or may have changed unseen."""
+        return f"({self.cells[column_id].unknown or 'false'} OR {'false' if column_id in key else 'stale'})"
 
     def carried(self, carry: Carrier) -> "Rows":
         row = carry(self.cells)

@@ -93,7 +93,7 @@ def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers]
         cell = cells[column.id]
         selected.append(f"{cell.value} AS {quoting.name(fields.value)}")
         selected += [f"{cell.verbatim} AS {quoting.name(fields.verbatim)}"] if cell.verbatim else []
-        unknown = f"{cell.unknown or 'false'} OR {'false' if column.id in version.key else 'stale'}"
+        unknown = before.doubt(column.id, version.key)
         states.append(f"CASE WHEN {unknown} THEN '{chr(ABSENT)}' ELSE '{chr(SAME)}' END")
     wanted = ["false"]
     if version.key and run.segments:
@@ -140,5 +140,7 @@ def _fill_defaults(view: View, version: Version, batch: Batch, new_rows: Mask) -
         if column.default and (omitted := new_rows & (batch.states[:, position] == ABSENT)).any():
             new = batch.columns[position].new
             default = view.arrow(f"SELECT {quoting.constant(column.default, column.type)}")
-            batch.columns[position].new = choose(omitted, Values(default[0].cast(new.typed.type)[0]), new)
+            odd = column.default.verbatim
+            verbatim = None if odd is None else pa.scalar(odd.encode(), pa.large_binary())
+            batch.columns[position].new = choose(omitted, Values(default[0].cast(new.typed.type)[0], verbatim), new)
             batch.states[omitted, position] = SAME

@@ -176,7 +176,7 @@ def test_json_prints_as_on_mysql(mysql, document):
         ("Europe/Paris", "2024-07-01 12:00", Constant("2024-07-01 10:00:00+00:00")),
         ("Europe/Paris", "2024-10-27 02:30", None),
         ("SYSTEM", "2024-01-01", None),
-        ("SYSTEM", "0000-00-00", Constant(None)),
+        ("SYSTEM", "0000-00-00", Constant(None, "")),
         ("Nowhere/Land", "2024-01-01", None),
         (None, "2024-01-01", None),
     ],

@@ -191,6 +191,7 @@ class Ledger:
         return replace(
             self.source,
             clock="microseconds" if self.state.exact_clock else "seconds",
+            dialect="mysql",
             spans=self.state.spans(),
             versions=tuple(version for version in history.versions if version.table_id in shown),
             doubts=tuple(doubt for doubt in history.doubts if doubt.table_id in shown),

@@ -22,13 +22,13 @@ def define(
 ) -> ColumnDefinition:
     """Under CONVERT TO, the table's character set overrides the declaration's."""
     type = declared_type(column, inherited, convert)
-    nullable, default = column.nullable is not False, column.default
+    nullable, default, on_update = column.nullable is not False, column.default, column.on_update
     if type.name == "timestamp" and not session.explicit_timestamp_defaults and not column.generated:
         nullable = bool(column.nullable)
         if first_timestamp and not nullable and default is None and not column.on_update:
-            default = "computed"
+            default, on_update = "computed", True
     defined = ColumnDefinition(
-        column.name, type, nullable, None, column.generated, column.auto_increment, column.virtual
+        column.name, type, nullable, None, column.generated, column.auto_increment, column.virtual, on_update
     )
     return with_default(defined, default, session)
 

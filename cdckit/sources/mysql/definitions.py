@@ -1,6 +1,6 @@
 """A table as MySQL or MariaDB defines it, with aliases and inherited character sets already resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cdckit.model.schema import Constant
@@ -79,6 +79,7 @@ class ColumnDefinition:
     generated: str | None = None  # the expression
     auto_increment: bool = False
     virtual: bool = False  # generated when read, not stored
+    on_update: bool | None = field(default=None, compare=False)  # CURRENT_TIMESTAMP; only DDL tells
 
 
 @dataclass(frozen=True, slots=True)

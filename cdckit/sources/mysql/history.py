@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from cdckit.model.schema import Column, Inherited, Version
+from cdckit.model.schema import Column, Inherited, Native, Version
 from cdckit.model.timeline import STEPS, Doubt, Reversal, SchemaChange
 from cdckit.sources.mysql.alter import Altered, Mismatch, alter
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
@@ -78,13 +78,14 @@ class History:
             if phase.sightings:
                 self._phases[phase.name].append(phase)
             altered = _altered(before, phase, known)
-            columns = _columns(known.table, version.columns if version else (), altered, ids)
+            columns = _columns(known, version.columns if version else (), altered, ids)
             key = tuple(columns[position].id for position in _key_positions(known.table, phase))
             # A dump rounds FLOATs and leaves generated columns out, so an unbroken log knows better.
             unbroken = altered and not before.problem and not any(emptied <= b.seq < phase.start for b in lineage.blind)
             surplus = phase.kind == "snapshot" and bool(unbroken) and _dump_loses_values(known.table)
             begins = phase.kind in ("create", "truncate", "snapshot") and not surplus
             following = Version(lineage.id, name, phase.start, end, columns, key, begins, ignores_snapshot=surplus)
+            following = replace(following, path=tuple(phase.name))
             if version and _continues(version, following):
                 version = self.versions[-1] = replace(version, end=end)
             else:
@@ -180,17 +181,19 @@ def _altered(before: Known, phase: Phase, known: Known) -> Altered | None:
 
 
 def _columns(
-    table: TableDefinition, earlier: tuple[Column, ...], altered: Altered | None, ids: Iterator[int]
+    known: Known, earlier: tuple[Column, ...], altered: Altered | None, ids: Iterator[int]
 ) -> tuple[Column, ...]:
     alike = {(column.name, column.type): position for position, column in enumerate(earlier)}
     columns = []
-    for position, defined in enumerate(table.columns):
+    for position, defined in enumerate(known.table.columns):
         type = defined.type.engine_type
         origin, inherited = (
             altered.origins[position] if altered else (alike.get((defined.name, type)), Inherited.UNKNOWN)
         )
         column_id = next(ids) if origin is None else earlier[origin].id
-        columns.append(Column(column_id, defined.name, type, defined.default, inherited))
+        generated, guessed = defined.generated is not None, bool(known.problem)
+        native = Native(defined.type.name, defined.type.charset, generated, defined.on_update, guessed)
+        columns.append(Column(column_id, defined.name, type, defined.default, inherited, native=native))
     return tuple(columns)
 
 

@@ -48,7 +48,10 @@ def constant(literal: Literal, type: DataType, session: Session) -> Constant | N
         return None  # MySQL then ignores DEFAULT '' but obeys DEFAULT ('')
     reader = _READERS.get(type.name)
     try:
-        return Constant(reader(literal, type, session)) if reader else None
+        text = reader(literal, type, session) if reader else None
+        if reader and text is None:  # a date with a zero in it
+            return Constant(None, literal.text if re.search("[1-9]", literal.text) else "")
+        return Constant(text) if reader else None
     except (ValueError, ArithmeticError, RecursionError):
         return None
 
@@ -61,6 +64,8 @@ def implicit_default(type: DataType) -> Constant | None:
         return Constant("00" * type.length)
     if type.name == "enum":
         return Constant(type.members[0]) if type.members else None
+    if type.name in _IMPLICIT and _IMPLICIT[type.name] is None:
+        return Constant(None, "")  # the zero date
     return Constant(_IMPLICIT[type.name]) if type.name in _IMPLICIT else None
 
 

@@ -1,0 +1,205 @@
+"""SQL for the changes to undo, and the later ones that bear on them: newest first, with their values as literals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cdckit.model import changes as model
+from cdckit.model.changes import CELLS, COMMIT, OP, ORIGIN, SENT, STEP, TS
+from cdckit.model.errors import IncompleteHistory
+from cdckit.model.schema import Version
+from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation
+from cdckit.outputs.undo.dialect import Dialect
+from cdckit.outputs.undo.scope import Scope, Target, truncations
+from cdckit.outputs.undo.statements import BLANK, UNKNOWN
+from cdckit.query import quoting
+from cdckit.query.as_of import rows_at
+from cdckit.query.cells import Carrier, Cell, Epoch, Row, carriers, state_is
+from cdckit.query.changes import epochs_between
+from cdckit.query.cuts import Cut
+from cdckit.query.positions import between, txn_sql
+from cdckit.query.view import View
+
+SEPARATOR = "\x1f"  # between the literals of a row
+TRUNCATE = -1  # beside the model's operations
+
+_OPS = f"CASE {OP} WHEN 'insert' THEN {model.INSERT} WHEN 'update' THEN {model.UPDATE} ELSE {model.DELETE} END"
+_MASK_BITS = 63
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One version's changes. Their FROM has _commit, _step, _ts, _op, _turn, _derived, _chosen and _label."""
+
+    version: Version
+    source: str
+    carry: Carrier
+    before: Row
+    after: Row
+    changed: dict[int, str]  # by column id, the condition that an update changed it
+    has_later: bool
+
+
+def events_sql(view: View, scope: Scope, dialect: Dialect) -> str | None:
+    """Columns: target, op, chosen, contested, derived, the cause's place, a label, the row, and an update's old values.
+
+    A change is contested where a later one that stays may have touched the same cells. Others need no bookkeeping.
+    """
+    parts = {target: list(_parts(view, scope, target)) for target in scope.targets}
+    causes = [f"SELECT {COMMIT}, {STEP} {p.source} WHERE _chosen" for t in parts if t.asked for p in parts[t]]
+    selects: list[str] = []
+    for number, (target, own) in enumerate(parts.items()):
+        if not target.asked and causes:
+            caused = f"_chosen AND _derived AND ({COMMIT}, {STEP}) IN ({quoting.union(causes)})"
+            own = [replace(p, source=f"FROM (SELECT * REPLACE ({caused} AS _chosen) {p.source})") for p in own]
+        selects += _of_target(scope, dialect, number, target, own)
+    if not selects:
+        return None
+    # Rows that one delete took with it come back in the order that they went: parents first.
+    turn = f"CASE WHEN op = {model.DELETE} THEN turn - {2**62} ELSE -turn END"
+    order = f"{COMMIT} DESC, {STEP} DESC, derived, target, {turn}"
+    if scope.source.notation == Notation.HLC:  # a transaction's changes have no order, so take one that keys allow
+        phase = f"CASE op WHEN {model.DELETE} THEN target - {len(parts)} WHEN {model.INSERT} THEN {len(parts)} - target"
+        order = f"{COMMIT} DESC, {STEP} // {RANKS} DESC, {phase} ELSE 0 END, {STEP} DESC"
+    place = f"hash({COMMIT}, {STEP})"
+    columns = f"target, op, chosen, contested, derived, {place} AS place, label, literals, old_literals"
+    return f"SELECT {columns} FROM ({quoting.union(selects)}) ORDER BY {order}"
+
+
+def _parts(view: View, scope: Scope, target: Target) -> Iterator[_Part]:
+    life = target.life
+    carry = dict(zip(map(id, life.versions), carriers(life.versions), strict=True))
+    for epoch in epochs_between(view, [(life, version) for version in life.versions], scope.after):
+        if segments := [segment for segment in epoch.segments if set(segment.ops) != {"snapshot"}]:
+            yield _logged(view, scope, Epoch(epoch.version, segments), carry[id(epoch.version)], target.asked)
+    for seq in (seq for seq in truncations(life) if target.asked and scope.overlaps(seq, seq)):
+        if earlier := next((version for version in life.versions if version.start < seq <= version.end), None):
+            try:
+                _, rows = rows_at(view, earlier.name, None, Cut(seq - 1), partial=False)
+            except IncompleteHistory as error:
+                scope.lacks(earlier.name, f"it was truncated, and {error.cause}", error.remedy)
+                continue
+            stamps = f"{_truncation(scope, seq)}, 'delete' AS {OP}, 0 AS _turn, false AS _derived, true AS _chosen"
+            source = f"FROM (SELECT *, {stamps} FROM ({rows.sql}))"
+            yield _Part(earlier, source, carry[id(earlier)], rows.cells, rows.cells, {}, False)
+
+
+def _truncation(scope: Scope, seq: int) -> str:
+    change = next(change for change in scope.source.schema_changes if change.seq == seq)
+    place = f"{seq // STEPS}::BIGINT AS {COMMIT}, {seq % STEPS}::BIGINT AS {STEP}"
+    return f"{place}, {_label(quoting.text(change.txn), quoting.instant(change.ts))} AS _label"
+
+
+def _label(txn: str, ts: str) -> str:
+    return f"concat({txn}, '{SEPARATOR}', epoch_us({ts}))"
+
+
+def _logged(view: View, scope: Scope, epoch: Epoch, carry: Carrier, asked: bool) -> _Part:
+    version, fields = epoch.version, epoch.fields
+    sent = f"coalesce({SENT}, {CELLS})" if SENT in fields else CELLS
+    changed = {
+        column.id: f"(substr({CELLS}, {position + 1}, 1) IN ('{chr(model.CHANGED)}', '{chr(model.ASSIGNED)}') OR "
+        f"{state_is(position, model.ABSENT)} AND {state_is(position, model.PATCH, sent)})"
+        for position, column in enumerate(version.columns)
+    }
+    derived = f"coalesce({ORIGIN} = 'cascade', false)" if ORIGIN in fields else "false"
+    # A backfill repeats what a schema change did to each row.
+    real = f"{OP} <> 'snapshot'" + f" AND {ORIGIN} IS DISTINCT FROM 'backfill'" * (ORIGIN in fields)
+    once = ""
+    if version.families:  # each family's message shows the whole row that came or went
+        row = ", ".join([COMMIT, f"{STEP} // {scope.source.unit}", *(epoch.after()[c].value for c in version.key)])
+        once = f" QUALIFY {OP} = 'update' OR row_number() OVER (PARTITION BY {row} ORDER BY {STEP}) = 1"
+    # Under new names, which no column of the source can clash with.
+    before, after = _renamed(epoch.replaced(), "b"), _renamed(epoch.after(), "a")
+    selected = [
+        *(f"{sql} AS {name}" for name, sql in (*before[1], *after[1])),
+        *(f"{condition} AS changed{column_id}" for column_id, condition in changed.items()),
+        f"{COMMIT}, {STEP}, {OP}, (file_index::BIGINT << 32) + file_row_number AS _turn, {derived} AS _derived",
+        f"{scope.condition(fields)} AS _chosen, {_label(txn_sql(scope.source, fields), TS)} AS _label",
+    ]
+    rows = f"FROM {view.scan(epoch.segments)} WHERE {between(scope.after, NEVER)} AND {real}{once}"
+    whole = len(scope.stretches) == 1 and scope.stretches[0][1] >= epoch.segments[-1].last and not scope.transactions
+    flags = {column_id: f"changed{column_id}" for column_id in changed}
+    source = f"FROM (SELECT {', '.join(selected)} {rows})"
+    return _Part(version, source, carry, before[0], after[0], flags, not (whole and asked))
+
+
+def _renamed(row: Row, prefix: str) -> tuple[Row, list[tuple[str, str]]]:
+    names = {
+        i: Cell(f"{prefix}c{i}", c.verbatim and f"{prefix}v{i}", c.unknown and f"{prefix}u{i}") for i, c in row.items()
+    }
+    return names, [(name, sql) for i in row for name, sql in zip(names[i], row[i], strict=True) if name and sql]
+
+
+def _of_target(scope: Scope, dialect: Dialect, number: int, target: Target, parts: Sequence[_Part]) -> Iterator[str]:
+    kept = [seq for seq in truncations(target.life) if seq > scope.after]
+    kept = [seq for seq in kept if not (target.asked and scope.overlaps(seq, seq))]
+    for seq in kept:
+        yield (
+            f"SELECT {number} AS target, {TRUNCATE} AS op, false AS chosen, true AS contested, false AS derived, "
+            f"{COMMIT}, {STEP}, 0 AS turn, _label AS label, '' AS literals, '' AS old_literals "
+            f"FROM (SELECT {_truncation(scope, seq)})"
+        )
+    hot = _contested_keys(target, parts) if any(part.has_later for part in parts) and not kept else None
+    selects = []
+    for part in parts:
+        contested = (
+            f"({_key(target, part, part.before)} IN (FROM hot) OR {_key(target, part, part.after)} IN (FROM hot))"
+        )
+        flagged = f"SELECT *, {contested if hot else bool(kept)} AS contested {part.source}"
+        selects.append(
+            f"SELECT {number} AS target, {_OPS} AS op, _chosen AS chosen, contested, _derived AS derived, {COMMIT}, "
+            f"{STEP}, _turn AS turn, _label AS label, {_literals(dialect, target, part)} "
+            f"FROM ({flagged}) WHERE _chosen OR contested"
+        )
+    if selects:
+        yield f"WITH hot AS MATERIALIZED ({hot}) {quoting.union(selects)}" if hot else quoting.union(selects)
+
+
+def _key(target: Target, part: _Part, row: Row) -> str:
+    carried, columns = part.carry(row), [target.columns[index] for index in target.key] or target.columns
+    return f"hash({', '.join(f'{carried[c.id].value}::{quoting.stored_type(c.type)}' for c in columns)})"
+
+
+def _contested_keys(target: Target, parts: Sequence[_Part]) -> str:
+    """Those at which both kinds of change touch a cell. Rows that move are followed wherever they go."""
+    touches = []
+    for part in parts:
+        bits = [
+            f"({part.changed[column.id]}::BIGINT << {index % _MASK_BITS})"
+            for index, column in enumerate(target.columns)
+            if column.id in part.changed
+        ]
+        before, after = _key(target, part, part.before), _key(target, part, part.after)
+        cells = f"CASE WHEN {OP} = 'update' THEN {' | '.join(bits) or 0} ELSE -1 END"
+        facts = f"{cells} AS cells, {before} <> {after} AS moves, _chosen"
+        touches.append(f"SELECT {after} AS key, {facts} {part.source}")
+        touches.append(f"SELECT {before} AS key, {facts} {part.source} WHERE {before} <> {after}")
+    return (
+        f"SELECT key FROM ({quoting.union(touches)}) GROUP BY key HAVING bool_or(moves) "
+        "OR (bit_or(cells) FILTER (_chosen) & bit_or(cells) FILTER (NOT _chosen)) <> 0"
+    )
+
+
+def _literals(dialect: Dialect, target: Target, part: _Part) -> str:
+    """Only the cells that a statement may need are spelled out."""
+    befores, afters = _spelled(dialect, target, part, part.before), _spelled(dialect, target, part, part.after)
+    rows, olds = [], []
+    for index, (column, old, new) in enumerate(zip(target.columns, befores, afters, strict=True)):
+        changed = f"{OP} = 'update' AND {part.changed.get(column.id, 'false')}"
+        needed = "true" if index in target.key or not target.key else f"{OP} = 'insert' OR contested OR {changed}"
+        rows.append(f"CASE WHEN {OP} = 'delete' THEN {old} WHEN {needed} THEN {new} ELSE '' END")
+        olds.append(f"CASE WHEN {changed} THEN {old} ELSE '' END")
+    joined = f", '{SEPARATOR}', ".join
+    return f"concat({joined(rows)}) AS literals, concat({joined(olds)}) AS old_literals"
+
+
+def _spelled(dialect: Dialect, target: Target, part: _Part, row: Row) -> Iterator[str]:
+    logged, carried = {column.id: column for column in part.version.columns}, part.carry(row)
+    for column in target.columns:
+        cell, was = carried[column.id], logged.get(column.id)
+        literal = f"coalesce({dialect.literal(cell, column, was or column)}, 'NULL')"
+        unknown = [cell.unknown] if cell.unknown else []
+        if was and was.type != column.type:
+            unknown.append(f"({row[column.id].value} IS NOT NULL AND {cell.value} IS NULL)")  # it no longer fits
+        mark = UNKNOWN if was else BLANK  # the source fills in a column that was added since
+        yield f"CASE WHEN {' OR '.join(unknown)} THEN '{mark}' ELSE {literal} END" if unknown else literal
