@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -137,10 +137,14 @@ def encode_ops(ops: NDArray[np.integer]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(from_numpy(ops.astype(np.int8), pa.int8()), from_texts(OPS), safe=False)
 
 
+def _indices(encoded: pa.DictionaryArray) -> NDArray[np.int32]:
+    return cast(NDArray[np.int32], np.from_dlpack(encoded.indices))
+
+
 def decode_ops(batch: pa.Table) -> NDArray[np.int8]:
     encoded = batch[OP].combine_chunks().dictionary_encode()
     codes = np.array([OPS.index(op) for op in encoded.dictionary.to_pylist()], np.int8)
-    return codes.take(np.from_dlpack(encoded.indices))
+    return codes.take(_indices(encoded))
 
 
 def encode_states(states: States) -> pa.Array:
@@ -154,7 +158,7 @@ def distinct_states(batch: pa.Table) -> tuple[States, NDArray[np.int32]]:
     """The batch's patterns of cell states, and each row's index into them."""
     encoded = batch[CELLS].combine_chunks().dictionary_encode()
     patterns = np.frombuffer("".join(encoded.dictionary.to_pylist()).encode(), np.uint8)
-    return patterns.reshape(len(encoded.dictionary), -1), np.from_dlpack(encoded.indices)
+    return patterns.reshape(len(encoded.dictionary), -1), _indices(encoded)
 
 
 def decode_states(batch: pa.Table) -> States:

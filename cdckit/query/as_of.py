@@ -139,10 +139,4 @@ def refuse_unknown_values(
 
 
 def unknown_names(version: Version, rows: Rows) -> str:
-    entries = []
-    for column in version.visible:
-        reasons = [rows.cells[column.id].unknown, None if column.id in version.key else "stale"]
-        entries.append(
-            f"CASE WHEN {' OR '.join(filter(None, reasons)) or 'false'} THEN {quoting.text(column.name)} END"
-        )
-    return f"list_filter([{', '.join(entries)}]::VARCHAR[], lambda entry: entry IS NOT NULL)"
+    return quoting.names_where({column.name: rows.doubt(column.id, version.key) for column in version.visible})

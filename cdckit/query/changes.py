@@ -72,6 +72,7 @@ def select_changes(source: Source, heading: Heading, epoch: Epoch) -> str:
         sent = f"CASE WHEN {ORIGIN} = 'cascade' THEN '' ELSE {sent} END"
     absent = SENT in epoch.fields or any(segment.lacks_old for segment in epoch.segments)
     before = heading.struct(heading.values(version, epoch.replaced()))
+    changed = _names_where(names, CELLS, model.CHANGED, model.ASSIGNED)
     return heading.select(
         heading.values(version, epoch.after()),
         op=OP,
@@ -82,7 +83,7 @@ def select_changes(source: Source, heading: Heading, epoch: Epoch) -> str:
         position=position_sql(source, epoch.fields),
         family=FAMILY if FAMILY in epoch.fields else "NULL::VARCHAR",
         before=f"CASE WHEN {OP} IN ('update', 'delete') THEN {before} END",
-        changed=f"CASE WHEN {OP} = 'update' THEN {_names_where(names, CELLS, model.CHANGED, model.ASSIGNED)} ELSE [] END",
+        changed=f"CASE WHEN {OP} = 'update' THEN {changed} ELSE [] END",
         absent=_names_where(names, sent, model.ABSENT) if absent else quoting.texts([]),
     )
 

@@ -44,10 +44,10 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
         return log.cut(log.end)
     if source.notation == Notation.LISTED and not is_time(point):
         return log.cut(log.outside_transaction(log.find_listed(str(point).strip()), after=True))
-    micros = None
+    micros: int | None = None
     match parse_point(point):
-        case Instant(micros):
-            seq = log.find_time(micros)
+        case Instant(instant):
+            seq, micros = log.find_time(instant), instant
         case Hlc(nanos, logical) if source.notation == Notation.HLC:
             seq, micros = seq_of(nanos, (logical + 1) * RANKS - 1), nanos // 1000
         case FileOffset(log_name, commit) if log_name == source.log_name:

@@ -87,11 +87,13 @@ def _from_states(
 def _compare(old: _Side, new: _Side) -> str:
     heading = Heading.of([old.version, new.version])
     slots = {name: f"n{index}" for index, name in enumerate(heading.types)}
-    before, after = (
-        f"(SELECT {''.join(f'{v} AS {s}, ' for v, s in zip(heading.values(side.version, side.rows.cells), slots.values(), strict=True))}"
-        f"true AS present FROM ({side.rows.sql}))"
-        for side in (old, new)
-    )
+
+    def rows(side: _Side) -> str:
+        values = zip(heading.values(side.version, side.rows.cells), slots.values(), strict=True)
+        selected = [*(f"{value} AS {slot}" for value, slot in values), "true AS present"]
+        return f"(SELECT {', '.join(selected)} FROM ({side.rows.sql}))"
+
+    before, after = rows(old), rows(new)
     keys = [
         [heading.names.get((side.version.table_id, column_id)) for column_id in side.version.key] for side in (old, new)
     ]
@@ -104,12 +106,11 @@ def _compare(old: _Side, new: _Side) -> str:
             "false",
         )
     differs = {name: f"o.{slot} IS DISTINCT FROM n.{slot}" for name, slot in slots.items()}
-    changed = ", ".join(f"CASE WHEN {condition} THEN {quoting.text(name)} END" for name, condition in differs.items())
     select = heading.select(
         [f"CASE WHEN n.present THEN n.{slot} ELSE o.{slot} END" for slot in slots.values()],
         op="CASE WHEN o.present ISNULL THEN 'insert' WHEN n.present ISNULL THEN 'delete' ELSE 'update' END",
         before=f"CASE WHEN o.present THEN {heading.struct([f'o.{slot}' for slot in slots.values()])} END",
-        changed=f"CASE WHEN o.present AND n.present THEN list_filter([{changed}]::VARCHAR[], lambda _name: _name NOTNULL) ELSE [] END",
+        changed=f"CASE WHEN o.present AND n.present THEN {quoting.names_where(differs)} ELSE [] END",
     )
     wanted = " OR ".join(["o.present ISNULL", "n.present ISNULL", *differs.values()])
     return f"{select} FROM {before} AS o FULL JOIN {after} AS n ON {same} WHERE {wanted}"

@@ -66,7 +66,7 @@ def moves_of(
 def apply(moves: Sequence[Moves], seed: Rows | None, key: tuple[int, ...], *, complete: bool) -> Rows:
     """Unless `complete`, changes may remove rows that `seed` does not have."""
     names = named([*(row for part in moves for row in (part.comes, part.goes)), *([seed.cells] if seed else [])])
-    earlier = seed and seed.select(names)
+    earlier = seed.select(names) if seed else None
     ops = {op for part in moves for segment in part.epoch.segments for op in segment.ops}
     only_adds = ops <= ({"insert"} if key else {"insert", "snapshot", "upsert"}) and (complete or not key)
     if only_adds and all(part.coming == "true" for part in moves):

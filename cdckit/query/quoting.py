@@ -1,6 +1,6 @@
 """Names, values and types in DuckDB's SQL. Every name or value that goes into a query passes through here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cdckit.model.schema import Constant
 
@@ -53,6 +53,12 @@ def shown(stored: str, type: str) -> str:
 def converted(stored: str, old: str, new: str) -> str:
     """Rows that were replaced before a type changed may not fit the new one, hence TRY_CAST."""
     return stored if old == new else f"TRY_CAST({shown(stored, old)} AS {stored_type(new)})"
+
+
+def names_where(conditions: Mapping[str, str]) -> str:
+    """A list of the names whose condition holds."""
+    entries = ", ".join(f"CASE WHEN {condition} THEN {text(name)} END" for name, condition in conditions.items())
+    return f"list_filter([{entries}]::VARCHAR[], lambda _name: _name NOTNULL)"
 
 
 def any_of(conditions: Sequence[str]) -> str:

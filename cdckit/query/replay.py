@@ -168,7 +168,7 @@ def _fill(column: ColumnChanges, states: NDArray[np.uint8], previous: Indices, o
 def _differ(left: Values, right: Values) -> Mask:
     differ = np.zeros(len(left.typed), np.bool_)
     for one, other in zip(left, right, strict=True):
-        if one is None:
+        if one is None or other is None:
             continue
         if pa.types.is_nested(one.type):
             differ |= [a != b for a, b in zip(one.to_pylist(), other.to_pylist(), strict=True)]

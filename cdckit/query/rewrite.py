@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import duckdb
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
 
 from cdckit.model.errors import BadQuery
 from cdckit.model.points import Point
@@ -150,7 +149,7 @@ def _names_cte(table: Any) -> bool:
         within.add(id(node))
         clause = next((child for child in node.iter_expressions() if isinstance(child, exp.With)), None)
         for cte in clause.expressions if clause else ():
-            if id(cte) in within and not clause.recursive:
+            if clause and id(cte) in within and not clause.recursive:
                 break  # it sees only the ones before it
             if cte.alias.lower() == table.name.lower():
                 return True

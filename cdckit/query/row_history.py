@@ -159,8 +159,9 @@ def _blame(view: View, name: str, given: RowKey, at: Point | None, cut: Cut, par
     setters = {
         column: (int(seq), *rest)
         for column, seq, *rest in view.fetch(
-            f"SELECT name, _seq, _op, _origin, epoch_us(_ts), _txn, _position FROM (SELECT unnest(CASE WHEN _op = 'update' "
-            f"THEN _changed ELSE {everything} END) AS name, _seq, _op, _origin, _ts, _txn, _position FROM ({changes})) "
+            "SELECT name, _seq, _op, _origin, epoch_us(_ts), _txn, _position FROM ("
+            f"SELECT unnest(CASE WHEN _op = 'update' THEN _changed ELSE {everything} END) AS name, "
+            f"_seq, _op, _origin, _ts, _txn, _position FROM ({changes})) "
             "QUALIFY row_number() OVER (PARTITION BY name ORDER BY _seq DESC) = 1"
         )
     }

@@ -17,7 +17,8 @@ def state(view: View, epochs: Sequence[Epoch], cut: int, unseen_until: int = 0, 
     rows = None
     if not unseen_until and (resumed := resume(view, epochs, cut)):
         rows, epochs = resumed
-    steps, previous = [], epochs[0].version
+    steps: list[str] = []
+    previous = epochs[0].version
     for stage in _stages(epochs):
         versions = [epoch.version for epoch in stage]
         if rows and previous is not versions[-1]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cdckit.model import changes as model
 from cdckit.model.changes import COMMIT, OP, STEP, TS
-from cdckit.model.points import Point
+from cdckit.model.points import Point, show_position
 from cdckit.model.timeline import STEPS, Source
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch
@@ -13,7 +13,7 @@ from cdckit.query.cuts import span_between
 from cdckit.query.listings import listing
 from cdckit.query.positions import between, position_sql, txn_sql
 from cdckit.query.view import View
-from cdckit.store.segments import STATEMENTS, TRANSACTIONS, Segment
+from cdckit.store.segments import STATEMENTS, TRANSACTIONS
 
 _COUNTS = {"inserts": "insert", "updates": "update", "deletes": "delete", "snapshot_rows": "snapshot"}
 _TYPES = {
@@ -21,6 +21,13 @@ _TYPES = {
     **dict.fromkeys(_COUNTS, "BIGINT"),
     **{"tables": "VARCHAR[]", "bytes": "BIGINT", "duration": "INTERVAL", "thread": "BIGINT"},
     **{"sql": "VARCHAR", "source": "VARCHAR"},
+}
+_LISTED = {model.BYTES: "BIGINT", model.THREAD: "BIGINT", model.BEGAN: "TIMESTAMPTZ"}
+_PART_TYPES = {
+    **{COMMIT: "BIGINT", "tick": "BIGINT", "turn": "BIGINT", TS: "TIMESTAMPTZ"},
+    **dict.fromkeys(("txn", "position", "name", "text"), "VARCHAR"),
+    **dict.fromkeys(_COUNTS, "BIGINT"),
+    **_LISTED,
 }
 
 
@@ -33,72 +40,55 @@ def transactions(view: View, since: Point | None = None, until: Point | None = N
 
 def _of_source(view: View, source: Source, after: int, through: int) -> str:
     """Each kind of file tells its part of a transaction, and one grouping puts the parts together."""
+    sums = {name: f"coalesce(sum({name}), 0)::BIGINT" for name in _COUNTS}
+    texts = "list_transform(list_sort(list(DISTINCT (turn, text)) FILTER (text NOTNULL)), lambda pair: pair[2])"
+    took = f"epoch_us({TS}) - epoch_us({model.BEGAN})"
+    columns = {
+        **{"_ts": f"max({TS})", "_txn": "max(txn)", "_position": "max(position)", "rows": " + ".join(sums.values())},
+        **sums,
+        "tables": "list_sort(list_distinct(list(name)))",
+        "bytes": f"max({model.BYTES})",
+        "duration": f"to_microseconds(max(CASE WHEN {took} < 0 THEN 0 ELSE {took} END))",
+        "thread": f"nullif(max({model.THREAD}), 0)",
+        "sql": f"array_to_string({texts}, chr(59) || chr(10))",
+        "source": quoting.text(source.label),
+    }
+    selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+    parts = quoting.union(_parts(view, source, after, through))
+    return f"SELECT {selected} FROM ({parts}) GROUP BY {COMMIT}, tick ORDER BY {COMMIT}, tick"
 
-    def overlapping(table: str) -> list[Segment]:
-        return [
-            segment for segment in view.segments(source, table) if segment.last > after and segment.first <= through
-        ]
 
+def _parts(view: View, source: Source, after: int, through: int) -> Iterator[str]:
     unit, span = f"{COMMIT}, {STEP} // {source.unit} AS tick", between(after, through)
-    ddl = {(c.seq, c.table): c for c in source.schema_changes if after < c.seq <= through}.values()
-    parts = [
-        listing(
-            {COMMIT: "BIGINT", "tick": "BIGINT", "turn": "BIGINT", TS: "TIMESTAMPTZ"}
-            | dict.fromkeys(("txn", "position", "name", "text"), "VARCHAR")
-            | dict.fromkeys((*_COUNTS, model.BYTES, model.THREAD), "BIGINT")
-            | {model.BEGAN: "TIMESTAMPTZ"},
-            [
-                (
-                    c.seq // STEPS,
-                    c.seq % STEPS // source.unit,
-                    c.seq % STEPS,
-                    c.ts,
-                    c.txn,
-                    c.position,
-                    c.table,
-                    c.statement,
-                    *[None] * 7,
-                )
-                for c in ddl
-            ],
-        )
-    ]
 
     def identified(fields: frozenset[str]) -> str:
         return f"{unit}, {TS}, {txn_sql(source, fields)} AS txn, {position_sql(source, fields)} AS position"
 
-    listed = overlapping(TRANSACTIONS)
+    listed, texts = (
+        [segment for segment in view.segments(source, kind) if segment.last > after and segment.first <= through]
+        for kind in (TRANSACTIONS, STATEMENTS)
+    )
+    ddl = [
+        (commit, step // source.unit, step, c.ts, c.txn, show_position(source, c.seq), c.table, c.statement)
+        for c in source.schema_changes
+        for commit, step in [divmod(c.seq, STEPS)]
+        if after < c.seq <= through
+    ]
+    yield listing(_PART_TYPES, [(*row, *[None] * (len(_PART_TYPES) - len(row))) for row in ddl])
     if listed:
-        fields = frozenset().union(*(segment.fields for segment in listed))
-        parts.append(
-            f"SELECT {identified(fields)}, {model.BYTES}, {model.THREAD}, {model.BEGAN} FROM {view.scan(listed)} WHERE {span}"
-        )
-    if texts := overlapping(STATEMENTS):
-        parts.append(f"SELECT {unit}, {STEP} AS turn, {model.SQL} AS text FROM {view.scan(texts)} WHERE {span}")
+        own = ", ".join([identified(frozenset().union(*(s.fields for s in listed))), *_LISTED])
+        yield f"SELECT {own} FROM {view.scan(listed)} WHERE {span}"
+    if texts:
+        yield f"SELECT {unit}, {STEP} AS turn, {model.SQL} AS text FROM {view.scan(texts)} WHERE {span}"
     for epoch in _epochs(view, source, after, through):
-        # A row's several family messages count once.
-        row = (
-            f"DISTINCT ({', '.join(epoch.after()[c].value for c in epoch.version.key)}, 0)"
-            if epoch.version.families
-            else "*"
-        )
+        key = ", ".join(epoch.after()[column_id].value for column_id in epoch.version.key)
+        row = f"DISTINCT ({key}, 0)" if epoch.version.families and key else "*"  # a row's messages count once
         counts = ", ".join(f"count({row}) FILTER ({OP} = '{op}') AS {name}" for name, op in _COUNTS.items())
-        labels = f"{unit}" if listed and not epoch.has("snapshot") else identified(epoch.fields)
-        parts.append(
+        labels = unit if listed and not epoch.has("snapshot") else identified(epoch.fields)
+        yield (
             f"SELECT {labels}, {quoting.text(epoch.version.name)} AS name, {counts} "
             f"FROM {view.scan(epoch.segments)} WHERE {span} GROUP BY ALL"
         )
-    sums = {name: f"coalesce(sum({name}), 0)::BIGINT" for name in _COUNTS}
-    statements = "list_transform(list_sort(list(DISTINCT (turn, text)) FILTER (text NOTNULL)), lambda pair: pair[2])"
-    return (
-        f"SELECT max({TS}) AS _ts, max(txn) AS _txn, max(position) AS _position, {' + '.join(sums.values())} AS rows, "
-        f"{', '.join(f'{total} AS {name}' for name, total in sums.items())}, "
-        f"list_sort(list_distinct(list(name))) AS tables, max({model.BYTES}) AS bytes, "
-        f"to_microseconds(max(abs(epoch_us({TS}) - epoch_us({model.BEGAN})) * ({TS} > {model.BEGAN})::INT)) AS duration, "
-        f"max({model.THREAD}) AS thread, "
-        f"{f'array_to_string({statements}, chr(59) || chr(10))' if texts or ddl else 'NULL::VARCHAR'} AS sql, "
-        f"{quoting.text(source.label)} AS source FROM ({quoting.union(parts)}) GROUP BY {COMMIT}, tick ORDER BY {COMMIT}, tick"
-    )
 
 
 def _epochs(view: View, source: Source, after: int, through: int) -> Iterator[Epoch]:

@@ -6,6 +6,7 @@ import struct
 from random import Random
 
 import pyarrow.parquet as pq
+import pytest
 
 from tests.scripts import CASES, Script, column, rows
 from tests.servers import Server
@@ -100,3 +101,16 @@ def test_any_name_can_be_a_columns(script):
             ["_op", "x"],
         )
     assert len(table.history(1).fetchall()) == len(table.versions().fetchall()) == 2
+
+
+@pytest.mark.parametrize("server", ["mysql57", "mariadb"])
+def test_set_timestamp_does_not_move_commits(script_on, server):
+    script = script_on(server)
+    script.run("CREATE TABLE t (id INT)")
+    script.rotate()
+    for moment in (1000000000, 2100000000, "DEFAULT"):
+        script.run(f"SET timestamp = {moment}", "INSERT INTO t VALUES (1)")
+    now = dt.datetime.now(dt.UTC)
+    assert all(
+        abs(now - time) < dt.timedelta(hours=1) for time in column(script.captured().table("t").changes(), "_ts")
+    )

@@ -141,7 +141,7 @@ class _Capture:
         self._ledger = Ledger(source, state, self._segments, options.selection)
         schema = options.schema
         tables = read_schema(schema.text, schema.origin, server) if schema else []
-        self._given = [GivenTable(name, definition, schema and schema.at) for name, definition in tables]
+        self._given = [GivenTable(name, definition, schema.at if schema else None) for name, definition in tables]
         state.facts.given = list(dict.fromkeys([*self._given, *state.facts.given]))
 
     def add_dump(self, dump: Dump, advance: Advance) -> int:
@@ -206,8 +206,8 @@ class _Capture:
         described = self._writer.catalog.contents().sources[self._ledger.source.id]
         if unnamed := sorted(history.unnamed.intersection(version.name for version in described.versions)):
             notes.append(
-                f"The log does not name the columns of {some_of(unnamed)}, so they are col_1, col_2, ..., and signs, text and "
-                f"ENUM labels may be raw. {GIVE_SCHEMA}, or capture the earlier binlog that has the CREATE TABLE."
+                f"The log does not name the columns of {some_of(unnamed)}, so they are col_1, col_2, ..., and "
+                f"signs, text and ENUM labels may be raw. {GIVE_SCHEMA}, or capture the binlog with the CREATE TABLE."
             )
         seen = {str(shape.table) for shape in self._ledger.shapes} | {version.name for version in history.versions}
         notes += (f"No table matches {pattern!r}." for pattern in self._options.selection.unmatched(seen))

@@ -39,7 +39,7 @@ def decode(
     is_json = np.array([column.type.name == "json" for column in shape.columns])
 
     def batch(located: Cells) -> tuple[pa.Table, tuple[int, ...]]:
-        arrays = {}
+        arrays: dict[str, pa.Array] = {}
         for position, fields in enumerate(fields_for(layout.names)):
             try:
                 arrays |= _read_changes(data, located, position, shape, layout.types[position]).arrays(fields)
@@ -63,7 +63,7 @@ def decode(
 def may_cascade(events: Records) -> Records:
     """Which events are updates or deletes whose foreign-key actions, if any, the server did not log."""
     silent = events["flags"] & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_LOGGED) == 0
-    return np.logical_and(silent, cells.OPS[events["type"]] != changes.INSERT)
+    return np.asarray(silent & (cells.OPS[events["type"]] != changes.INSERT))
 
 
 def stamps(events: Records, steps: Ints, prefixes: Sequence[str], owners: Ints | None = None) -> dict[str, pa.Array]:

@@ -29,6 +29,7 @@ def record(*names: str) -> np.dtype[np.void]:
 # `body` and `stop` index the block's data. `start` and `end` are offsets in the file.
 EVENT = record("type", "time", "body", "stop", "start", "end")
 Records = NDArray[Any]
+Record = Any  # one element of Records
 
 _WHOLE, _TOO_SHORT, _BAD_CHECKSUM = range(3)
 _CRC_OF_CHECKED_EVENT = 0x2144DF1C  # of any bytes followed by their own CRC-32
@@ -204,7 +205,7 @@ class Framer:
     def _next_length(self, data: Bytes, size: int) -> int:
         if size < HEADER:
             return HEADER
-        length, end = struct.unpack_from("<II", data, 9)
+        length, end = struct.unpack_from("<II", data.data, 9)
         # Without this, a damaged length would pass for an event that is still being written.
         if length > LARGEST_EVENT or (self._own_positions and end not in (0, (self.offset + length) % 2**32)):
             raise Damage("an event's length and position disagree", self.offset)

@@ -70,7 +70,7 @@ class Reader:
                 return 0
             if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
                 self._sink.flush()  # a file of rows never spans what was not read with it
-            self._scanner.restart(self._reading.clock if resume else 0)
+            self._scanner.restart(self._reading.clock if resume else 0, 0 if log.format.relay else self._file.opened)
             self._open, self._unfinished = _Open(), []
         self._log, self._ended = log, False
         self._file.start = 0 if continuing else self._file.start
@@ -113,9 +113,8 @@ class Reader:
         unusual = np.flatnonzero(txns["outcome"] != scan.COMMITTED).tolist()
         singled = sorted({0, len(txns), *notes, *unusual})
         done = 0
-        for index, start, stop in zip(
-            singled, *np.searchsorted(owners, [singled, np.add(singled, 1)]).tolist(), strict=True
-        ):
+        starts, stops = owners.searchsorted(singled).tolist(), owners.searchsorted(singled, "right").tolist()
+        for index, start, stop in zip(singled, starts, stops, strict=True):
             if start > done:
                 self._deliver(Parcel(block.data, entries[done:start]), txns, owners[done:start])
             if stop > start:
@@ -178,7 +177,8 @@ class Reader:
 
     def _is_new(self, txns: Records) -> Records:
         offsets = txns["commit"] - file_commit(self._log.number, 0)
-        return (offsets <= self._before.start) | (offsets > self._before.end_for())
+        new: Records = (offsets <= self._before.start) | (offsets > self._before.end_for())
+        return new
 
     def _note(self, block: Block, step: int, index: int, kind: int) -> None:
         event, body, txn = block.events[index], block.body(index), self._open

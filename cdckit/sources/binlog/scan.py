@@ -1,5 +1,6 @@
 """Group a block's events into transactions, and tie each rows event to its table map."""
 
+import time
 import uuid
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from cdckit.model.buffers import SLACK, allocate, little, move, plain, same_bytes, shift_right, word
 from cdckit.model.jit import Bytes, helper, kernel
 from cdckit.sources.binlog import events as ev
-from cdckit.sources.binlog.events import HEADER, Block, Damage, Records, record
+from cdckit.sources.binlog.events import HEADER, Block, Damage, Record, Records, record
 
 # `origin` indexes the GTID prefixes, with 0 for none. Times are microseconds. `size` counts unpacked bytes, and
 # `commit` is the offset of the transaction's end until the reader adds the file's number.
@@ -19,7 +20,7 @@ ROWS = record("txn", "step", "map", "type", "flags", "body", "stop", "start")
 NOTE = record("txn", "step", "event", "kind")
 # A table id as it was mapped, by `event` in this block or, if that is -1, in an earlier one.
 MAP = record("table_id", "event")
-_PROGRESS = record("event", "txns", "rows", "notes", "maps", "origins", "clock", "exact_clock")
+_PROGRESS = record("event", "txns", "rows", "notes", "maps", "origins", "clock", "exact_clock", "opened", "now")
 
 IDLE, OPEN, COMMITTED, ROLLED_BACK, PREPARED, ABANDONED, HEADLESS = range(7)
 STATEMENT, SAVEPOINT, ROLLBACK_TO, XA_PREPARE, OTHER = range(5)
@@ -27,6 +28,7 @@ STATEMENT, SAVEPOINT, ROLLBACK_TO, XA_PREPARE, OTHER = range(5)
 _ORIGIN = 56  # bytes: the event type, a UUID or a domain and server id, and a tag
 _MOST_ORIGINS = 1 << 16
 _MICROS = 1_000_000
+_CLOCK_SKEW = 86_400  # seconds by which a server's clock may be ahead of this machine's
 _IGNORABLE = 0x80
 _MARIADB_STANDALONE = 0x01
 _BEGIN, _COMMIT, _ROLLBACK, _SAVEPOINT, _XA_START, _XA_END = (
@@ -54,10 +56,10 @@ def _varint(data: Bytes, at: int) -> tuple[int, int]:
 
 @helper
 def _read_tagged(data: Bytes, at: int, stop: int, origins: Bytes, origin: int) -> tuple[int, int]:
-    number = time = 0
+    number = micros = 0
     for _ in range(3):
         at = _varint(data, at)[1]
-    while at < stop and not time:
+    while at < stop and not micros:
         field, at = _varint(data, at)
         for index in range(16 if field == 1 else 1):
             value, at = _varint(data, at)
@@ -69,12 +71,12 @@ def _read_tagged(data: Bytes, at: int, stop: int, origins: Bytes, origin: int) -
             move(origins, origin + 17, data, at, min(value, 32))
             at += value
         elif field == 6:
-            time = value
-    return number, time
+            micros = value
+    return number, micros
 
 
 @helper
-def _read_opener(data: Bytes, event: Records, txn: Records, origins: Bytes, progress: Records) -> None:
+def _read_opener(data: Bytes, event: Record, txn: Record, origins: Bytes, progress: Record) -> None:
     kind, at, origin = event["type"], event["body"], progress["origins"] * _ORIGIN
     for index in range(_ORIGIN):
         origins[origin + index] = 0
@@ -98,7 +100,7 @@ def _read_opener(data: Bytes, event: Records, txn: Records, origins: Bytes, prog
 
 
 @helper
-def _begin(txn: Records, event: Records) -> None:
+def _begin(txn: Record, event: Record) -> None:
     txn["outcome"], txn["began"] = OPEN, event["time"] * _MICROS
     txn["bytes"] = txn["commit"] = txn["ts"] = txn["thread"] = txn["origin"] = txn["number"] = txn["size"] = txn[
         "explicit"
@@ -106,10 +108,12 @@ def _begin(txn: Records, event: Records) -> None:
 
 
 @helper
-def _finish(txn: Records, event: Records, outcome: int, txns: Records, progress: Records) -> None:
+def _finish(txn: Record, event: Record, outcome: int, txns: Records, progress: Record) -> None:
     progress["exact_clock"] |= txn["ts"] != 0
-    # Header times are when a statement began, so only their running maximum follows commit order.
-    progress["clock"] = max(progress["clock"], txn["ts"] or event["time"] * _MICROS)
+    # A header's time is when its statement began, or whatever SET timestamp said. A commit is no earlier than the
+    # one before it or its file's opening, and is not in the future.
+    began = event["time"] * _MICROS
+    progress["clock"] = max(progress["clock"], txn["ts"] or max(began * (began < progress["now"]), progress["opened"]))
     txn["commit"], txn["ts"] = event["start"] if outcome == ABANDONED else event["end"], progress["clock"]
     txn["outcome"] = HEADLESS if txn["outcome"] == IDLE else outcome
     txns[progress["txns"]] = txn
@@ -118,7 +122,7 @@ def _finish(txn: Records, event: Records, outcome: int, txns: Records, progress:
 
 
 @helper
-def _read_query(data: Bytes, event: Records, txn: Records) -> tuple[int, int]:
+def _read_query(data: Bytes, event: Record, txn: Record) -> tuple[int, int]:
     """Return the outcome if the query ends the transaction, and the kind of note if Python must see it."""
     at = event["body"]
     text = at + (13 if event["type"] == ev.QUERY else 26) + (word(data, at + 11) & 0xFFFF) + int(data[at + 8]) + 1
@@ -142,7 +146,7 @@ def _read_query(data: Bytes, event: Records, txn: Records) -> tuple[int, int]:
 
 
 @helper
-def _find_map(data: Bytes, events: Records, index: int, maps: Records, slots: Records, progress: Records) -> int:
+def _find_map(data: Bytes, events: Records, index: int, maps: Records, slots: Records, progress: Record) -> int:
     """The entry for the event's table id. A table map that differs from the last one for that id gets a new entry."""
     event = events[index]
     table_id, length = word(data, event["body"]) & (1 << 48) - 1, event["stop"] - event["body"]
@@ -261,8 +265,10 @@ class Scanner:
             self._progress["origins"] += 1
         return self.prefixes.index(prefix)
 
-    def restart(self, clock: int) -> None:
-        self._open["outcome"], self._progress["clock"] = IDLE, clock
+    def restart(self, clock: int, opened: int) -> None:
+        now = (int(time.time()) + _CLOCK_SKEW) * _MICROS
+        self._open["outcome"] = IDLE
+        self._progress["clock"], self._progress["opened"], self._progress["now"] = clock, opened * (opened < now), now
 
     def scan(self, block: Block) -> Scanned:
         count, progress = len(block.events), self._progress[0]

@@ -55,7 +55,7 @@ def store_dump(dump: Dump, ledger: Ledger, writer: Writer, selection: Selection,
 
 
 def _as_changes(table: TableDefinition, count: int, columns: list[Values | None], commit: int, step: int) -> pa.Table:
-    arrays = {}
+    arrays: dict[str, pa.Array] = {}
     stored = fields_for(tuple(column.name for column in table.columns))
     for values, column, fields in zip(columns, table.columns, stored, strict=True):
         arrays |= ColumnChanges(values or Values(pa.nulls(count, changes.arrow_type(column.type.engine_type)))).arrays(

@@ -96,7 +96,7 @@ def decode(data: bytes, charset: str | None) -> str:
 
 @cache
 def _collations(mariadb: bool) -> dict[int, str]:
-    names = {}
+    names: dict[int, str] = {}
     for charset, (blind, binary, sensitive) in _CLASSIC.items():
         names |= dict.fromkeys(blind, f"{charset}_general_ci")
         names |= dict.fromkeys(sensitive, f"{charset}_general_cs")

@@ -96,7 +96,7 @@ def _keeps_exact_number(old: DataType, new: DataType, strict: bool) -> bool:
 
 def _capacity(type: DataType) -> int:
     """In bytes for TEXT and BLOB, else in the type's own unit."""
-    return LARGE_BYTES.get(type.name, type.length)
+    return int(LARGE_BYTES.get(type.name, type.length))
 
 
 def _fits(characters: int, new: DataType) -> bool:

@@ -34,36 +34,28 @@ class ForeignKeys:
             pass
 
     def _of_child(self, child: Lineage) -> Iterator[Cascade]:
-        spans: list[tuple[ForeignKey, Cascade]] = []
-        current: dict[object, int] = {}
-        for phase, end in child.intervals():
-            table = self._known[phase].table if phase in self._known else None
-            continued, current = current, {}
-            for key in table.foreign_keys if table and table.engine == "innodb" else ():
-                if table and {key.on_delete, key.on_update} != {"restrict"}:
-                    positions = [[column.name for column in table.columns].index(name) for name in key.columns]
-                    ids = tuple(self._versions[phase].columns[position].id for position in positions)
-                    folds = tuple(_folds(table.columns[position].type) for position in positions)
-                    same = replace(key, name="", columns=()), ids, folds
-                    current[same] = index = continued.get(same, current.get(same, len(spans)))
-                    spans[index : index + 1] = [
-                        (
-                            key,
-                            Cascade(
-                                child.id,
-                                ids,
-                                0,
-                                (),
-                                spans[index][1].start if index < len(spans) else phase.start,
-                                end,
-                                key.on_delete,
-                                key.on_update,
-                                folds,
-                            ),
-                        )
-                    ]
-        for key, cascade in spans:
-            yield from self._with_parents(child, key, cascade)
+        """Each key from the phase in which it appears to the last that has it, whatever it is called meanwhile."""
+        open_keys: dict[tuple[ForeignKey, Cascade], int] = {}  # with their starts
+        for phase in [*child.phases, None]:
+            seq, present = (phase.start, self._acting_keys(child, phase)) if phase else (child.end, [])
+            for key, cascade in [pair for pair in open_keys if pair not in present]:
+                yield from self._with_parents(
+                    child, key, replace(cascade, start=open_keys.pop((key, cascade)), end=seq)
+                )
+            open_keys |= {pair: seq for pair in present if pair not in open_keys}
+
+    def _acting_keys(self, child: Lineage, phase: Phase) -> list[tuple[ForeignKey, Cascade]]:
+        """Each without the names that the child's own DDL may change."""
+        if phase not in self._known or (table := self._known[phase].table).engine != "innodb":
+            return []
+        keys, names = [], [column.name for column in table.columns]
+        for key in (key for key in table.foreign_keys if {key.on_delete, key.on_update} != {"restrict"}):
+            positions = [names.index(name) for name in key.columns]
+            ids = tuple(self._versions[phase].columns[position].id for position in positions)
+            folds = tuple(_folds(table.columns[position].type) for position in positions)
+            cascade = Cascade(child.id, ids, 0, (), 0, 0, key.on_delete, key.on_update, folds)
+            keys.append((replace(key, name="", columns=()), cascade))
+        return keys
 
     def _with_parents(self, child: Lineage, key: ForeignKey, cascade: Cascade) -> Iterator[Cascade]:
         """A key follows its parent through renames, and passes to the next table of that name if it is dropped."""
@@ -126,7 +118,8 @@ class ForeignKeys:
         )
 
     def _doubt_cycle(self, cascade: Cascade) -> None:
-        reached, pending = set(), [cascade.child] if cascade.spreads and cascade.parent != cascade.child else []
+        reached: set[int] = set()
+        pending = [cascade.child] if cascade.spreads and cascade.parent != cascade.child else []
         while pending:
             table = pending.pop()
             further = {other.child for other in self.cascades if other.parent == table and other.spreads} - reached

@@ -148,7 +148,7 @@ def _after_gap(phases: list[Phase], one: int, other: int) -> bool:
 
 def _fitted(known: Known, shape: RowShape | None) -> Known | None:
     table = shape.fit(known.table) if shape else known.table
-    return table and replace(known, table=table)
+    return replace(known, table=table) if table else None
 
 
 def _forward(known: Known, earlier: Phase, phase: Phase) -> Known | None:
@@ -166,7 +166,7 @@ def _back(known: Known, phase: Phase, later: Phase) -> Known | None:
         statement = replace(statement, new_name=None)
         if table := revert(known.table, statement):
             return replace(known, table=table)
-        table = phase.shape and _names_before(known.table, statement, phase.shape)
+        table = _names_before(known.table, statement, phase.shape) if phase.shape else None
         return Known(table, None if phase.shape and phase.shape.named else known.problem or RETYPED) if table else None
     if later.kind == "rename":
         return replace(known, table=renamed(known.table, later.name, phase.name))
