@@ -107,7 +107,7 @@ def _by_table(
     image = metadata["after"] if wrapped else records.value
     image.require((image.kinds == tp.OBJECT) | ~image.valued, "its row is not a JSON object")
     time = metadata["updated"].otherwise(source["ts_hlc"]).otherwise(metadata["mvcc_timestamp"])
-    codes = metadata["topic"].digests() + source["table_name"].digests() + 2 * records.channels.codes + time.valued
+    codes = metadata.digests(["topic"]) + source.digests(["table_name"]) + 2 * records.channels.codes + time.valued
     if records.schema is not None:
         codes += records.schema.starts << 32
     for rows in groups_of(codes):

@@ -47,7 +47,7 @@ def _quoted(text: str) -> str:
 
 def _message(schema: pa.Schema, decimals: set[str]) -> str:
     """SQL for a row's JSON text. It is joined by hand, since a JSON library would take decimals through doubles."""
-    fields, cells, metadata = [], [], []
+    fields, cells, metadata = [], list[str](), []
     for index, field in enumerate(schema):
         value = _literal(f"c{index}", field.type, field.name in decimals)
         if field.name in (*_EVENT_TYPES, *_TIMES):

@@ -1,7 +1,7 @@
 """The SQL shell's output of a core changefeed: rows of table, key and value, the last two as SQL writes bytes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -95,10 +95,11 @@ def _parse(text: bytes, delimiter: str, offset: int, arrivals_of: Callable[[Ints
     if len(table) != len(arrivals):
         unbalanced = (n for n, line in enumerate(data.tobytes().split(b"\n")) if line.count(b'"') & 1)
         raise Malformed(_NOT_A_ROW, arrivals[min([*refused[:1], next(unbalanced, len(arrivals) - 1)])])
-    return records_of(*map(whole, table.columns), arrivals)
+    return records_of(list(map(whole, table.columns)), arrivals)
 
 
-def records_of(tables: pa.Array, keys: pa.Array, values: pa.Array, arrivals: Ints) -> Records:
+def records_of(columns: Sequence[pa.Array], arrivals: Ints) -> Records:
+    tables, keys, values = columns
     channels = Labels(np.zeros(len(arrivals), np.int64), [Channel()])
     records = Records(_json(values, arrivals), _json(keys, arrivals), channels)
     return records.with_topics(_nullable(tables), changefeed=True)

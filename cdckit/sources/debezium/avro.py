@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import fastavro
 import msgspec
@@ -31,7 +31,9 @@ def messages(file: InputFile) -> Iterator[pa.Array]:
             opening = b'{"schema":' + msgspec.json.encode(schema) + b',"payload":'
             has_floats = any(name in blocks.metadata["avro.schema"] for name in ('"float"', '"double"'))
             events = (
-                fastavro.schemaless_reader(block.bytes_, parsed) for block in blocks for _ in range(block.num_records)
+                fastavro.schemaless_reader(cast(Any, block).bytes_, parsed)
+                for block in blocks
+                for _ in range(block.num_records)
             )
             while batch := list(islice(events, _BATCH)):
                 texts = map(msgspec.json.encode, map(_with_named_numbers, batch) if has_floats else batch)

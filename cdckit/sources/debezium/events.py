@@ -27,12 +27,13 @@ _MARKERS = {
     "true": _SCANNED,
     "incremental": _INCREMENTAL,
 }
-_NAMING = ("connector", "name", "db", "schema", "table")
+_NAMING = ("connector", "name", "db", "schema", "table", "file")
 
 
 def is_event(members: Members) -> bool:
     if _has_envelope(members):
-        return members["source"].kinds[0] == tp.OBJECT and members["source"].load().get("origin") != "cockroachdb"
+        source = members["source"].load()
+        return isinstance(source, dict) and source.get("origin") != "cockroachdb"
     return _shows_only_time(members) or flattened.has_added_fields(members)
 
 
@@ -55,9 +56,7 @@ def read(records: Records, members: Members, options: Options) -> Iterator[Findi
     is_flat = not _has_envelope(members)
     envelope, sources = flattened.parts(members) if is_flat else (members, None)
     for rows, source in [(EVERY, sources)] if sources is not None else members["source"].groups():
-        codes = sum((source[name].digests() * (2 * n + 3) for n, name in enumerate(_NAMING) if name in source), 0)
-        codes = codes + records.channels.codes[rows]
-        codes += source["file"].digests(source["file"].ends - 7 * source["file"].valued) if "file" in source else 0
+        codes = source.digests(_NAMING) + records.channels.codes[rows]
         if records.schema is not None:
             codes += records.schema.starts[rows] << 32
         for inner in groups_of(codes):
@@ -101,7 +100,7 @@ def _of_one_table(
         return
     transaction = flattened.transaction(envelope) if is_flat else envelope["transaction"].members()
     places = places_of(feed, source, transaction, actions == ms.SNAPSHOT, actions == ms.CHUNK)
-    yield from (Notice(feed, table, places.statement(row)) for row in np.flatnonzero(actions == _TRUNCATE))
+    yield from (Notice(feed, table, places.statement(row)) for row in np.flatnonzero(actions == _TRUNCATE).tolist())
     emitted, unit = micros_in(envelope)
     fields = places.fields() | {
         ms.ACTION: arrow(actions.astype(np.int8)),
@@ -111,7 +110,7 @@ def _of_one_table(
     channels = [channel for _, channel in records.channels.groups()]
     for rows, row in _rows(records, envelope, actions, is_flat):
         schema = records.schema.load() if records.schema is not None else None
-        taken = fields if rows is EVERY else {name: field.take(arrow(rows)) for name, field in fields.items()}
+        taken = fields if isinstance(rows, slice) else {name: field.take(arrow(rows)) for name, field in fields.items()}
         messages = Messages(feed, table, shape_of(list(row), schema, feed.dialect), dict(taken), channels)
         updated = actions[rows] == ms.UPDATE
         add_images(messages, row, envelope["before"][rows].where(updated).members(), actions[rows])

@@ -55,7 +55,7 @@ def arrow(values: NDArray[Any], type: pa.DataType | None = None, valid: Mask | N
 
 def mask_of(flags: pa.Array | pa.ChunkedArray) -> Mask:
     """NULL counts as false."""
-    return numbers(whole(flags).fill_null(False).cast(pa.uint8())) != 0
+    return numbers(whole(flags).fill_null(False).cast(pa.uint8())).view(np.bool_)
 
 
 def present(array: pa.Array) -> Mask:

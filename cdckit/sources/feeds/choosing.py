@@ -24,10 +24,10 @@ def choose_codec(embedded: Codec | None, field: Field | None, seen: Sightings) -
         return inferred(seen)
     if codec.type == "DECIMAL":
         return numeric(seen)
-    if codec.form == Form.UNSCALED and not seen.has_base64:
-        # "1234" is base64 too. As a plain decimal it would have a point, unless the scale is 0.
-        if seen.has_numerals or (embedded is None and codec.scale == 0 and not codec.type.endswith("[]")):
-            codec = structs.replace(codec, form=Form.PLAIN)
+    # "1234" is base64 too. As a plain decimal it would have a point, unless the scale is 0.
+    could_be_plain = embedded is None and codec.scale == 0 and not codec.type.endswith("[]")
+    if codec.form == Form.UNSCALED and not seen.has_base64 and (seen.has_numerals or could_be_plain):
+        codec = structs.replace(codec, form=Form.PLAIN)
     is_plain_decimal = codec.form == Form.PLAIN and codec.type.startswith("DECIMAL")
     return Codec("VARCHAR") if is_plain_decimal and has_non_finite(seen) else codec
 

@@ -73,7 +73,7 @@ class Conformer:
             ops[bare & ~filled] = changes.DELETE
         deletes = ops == changes.DELETE
         if layout.fillers:
-            states[np.ix_(deletes, mine)] = ABSENT
+            states[np.flatnonzero(deletes)[:, None], mine] = ABSENT
         if family and layout.markers:
             ops = np.where(deletes, changes.CLEAR, changes.UPSERT).astype(np.int8)
             self._mark(family, deletes, mine, cells, states)
@@ -99,9 +99,9 @@ class Conformer:
     ) -> None:
         names = self.layout.names
         for name in (names[position] for position in mine if cleared.any()):
-            if (values := cells[name][0]).null_count < np.count_nonzero(cleared) or present(values)[cleared].any():
+            if present(values := cells[name][0])[cleared].any():
                 cells[name] = values.take(arrow(np.arange(len(cleared)), valid=~cleared)), cells[name][1]
-        states[np.ix_(cleared, mine)] = ASSIGNED
+        states[np.flatnonzero(cleared)[:, None], mine] = ASSIGNED
         for other, marker in self.layout.markers.items():
             there = ~cleared & (other == family)
             cells[marker] = pc.if_else(arrow(there), True, None), None
@@ -140,7 +140,8 @@ def contents(rows: pa.Table, layout: Layout) -> Ints:
     for position, old in enumerate(fields.old for fields in layout.fields.values()):
         if old in names:
             found += np.where(present(whole(rows[old])), digests([rows[old]], len(rows)) * (2 * position + 1), 0)
-    return found + (numbers(rows[OP]) == changes.DELETE)
+    found += numbers(rows[OP]) == changes.DELETE
+    return found
 
 
 def _as_bytes(states: States) -> pa.Array:

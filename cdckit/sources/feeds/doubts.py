@@ -87,14 +87,13 @@ class Doubter:
             if self._starts_late(chapters[0].table):
                 yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
         keyed = bool(stage.layout.key)
-        if needs_key is None and any(note.presumes for note in notes) and not (keyed and stage.empties):
-            if (stranger := self._stranger(chapters)) is not None:
-                cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
-                if not keyed:
-                    cause, again = f"{cause}, or the change carries only its key", f"{_PASS_KEY} {again}"
-                certain = keyed or self.facts.feed.dialect in (ms.Dialect.MYSQL, ms.Dialect.COCKROACH)
-                since = start if certain and not stage.empties else self._unit_start(stranger)
-                yield since, healed if healed >= self._unit_start(stranger) else end, cause, again
+        worth_a_search = needs_key is None and any(note.presumes for note in notes) and not (keyed and stage.empties)
+        if worth_a_search and (stranger := self._stranger(chapters)) is not None:
+            cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
+            if not keyed:
+                cause, again = f"{cause}, or the change carries only its key", f"{_PASS_KEY} {again}"
+            since = self._unit_start(stranger) if stage.empties else start
+            yield since, healed if healed >= self._unit_start(stranger) else end, cause, again
 
     def _is_unfinished(self, chapters: list[Chapter]) -> bool:
         mark, tables = chapters[0].stage.snapshot, self.facts.tables

@@ -71,7 +71,7 @@ def _needs_key(states: changes.States, actions: Ints, conformer: Conformer) -> M
     """The changes that do not say which row they are to."""
     layout = conformer.layout
     if layout.key:
-        return np.logical_or.reduce([states[:, layout.names.index(name)] == ABSENT for name in layout.key])
+        return np.asarray((states[:, list(map(layout.names.index, layout.key))] == ABSENT).any(axis=1))
     needs = np.isin(actions, (ms.UPSERT, ms.BARE, ms.CHUNK, ms.ERASE)) | (len(layout.families) > 1)
     partial = (
         ((states == ABSENT) | (states == ASSIGNED)).any(axis=1) if ABSENT in states or ASSIGNED in states else False
@@ -80,7 +80,7 @@ def _needs_key(states: changes.States, actions: Ints, conformer: Conformer) -> M
 
 
 def _is_backfill(rows: pa.Table, opening: Mask, stage: Stage, before: Stage) -> bool:
-    """A new column with no default shows first in an ordinary write. Without `diff` or `mvcc_timestamp` it is a guess."""
+    """A new column with no default shows first in an ordinary write. Some options show which this is."""
     resent = numbers(rows[ms.RESENT])[opening & ~np.isin(numbers(rows[ms.ACTION]), (ms.DELETE, ms.ERASE))]
     if (resent >= 0).any() or not len(resent):
         return bool((resent > 0).any())

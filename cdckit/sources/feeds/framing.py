@@ -16,7 +16,7 @@ from cdckit.sources.feeds.readings import TAIL, Reading
 from cdckit.sources.feeds.records import Channel, Labels, Records
 from cdckit.sources.files import InputFile
 
-BLOCK = 12 << 20
+BLOCK = 6 << 20
 LARGEST_RECORD = 256 << 20
 
 # What the tools that save feeds print around the records.

@@ -71,7 +71,7 @@ def _survey(data: Bytes, offsets: Ints, doubtful: Ints) -> tuple[int, int, int]:
             elif length or byte_at(data, at) != ZERO:
                 value, length = value * np.uint64(10) + np.uint64(byte_at(data, at) - ZERO), length + 1
                 if byte_at(data, at) != ZERO:
-                    significant, digits = length, np.int64(value)
+                    significant, digits = length, int(np.int64(value))
             at += 1
         scale, integral = (at - point - 1 if point >= 0 else 0), point < 0 and at == end
         if begin < at < end - 1 and byte_at(data, at) | 32 == ord("e"):

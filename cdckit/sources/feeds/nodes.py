@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cdckit.model.buffers import allocate, from_strings
+from cdckit.model.buffers import allocate, from_strings, little
 from cdckit.model.jit import Bytes, Ints, kernel
 from cdckit.sources.feeds import spans
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import EVERY, PADDING, Mask, Rows, Unreadable, groups_of, mask_of, transcode
-from cdckit.sources.feeds.spans import digest
+from cdckit.sources.feeds.spans import mix
 from cdckit.sources.feeds.tape import END, KIND, NAME, NAME_END, NEXT, START, Tape
 
 PROBLEMS = {
@@ -50,7 +50,10 @@ def _survey(data: Bytes, tape: Tape, nodes: Ints, counts: Ints, patterns: Ints) 
     for index in range(len(nodes)):
         child, stop, count, pattern = nodes[index] + 1, tape[nodes[index], NEXT], 0, 0
         while child < stop:
-            pattern = digest(data, tape[child, NAME], tape[child, NAME_END], pattern)
+            at, end = np.int64(tape[child, NAME]), tape[child, NAME_END]
+            while at < end:  # only the sum waits on the word before, so the processor can run ahead
+                pattern = pattern * 0x100000001B3 + mix(end - at, little(data, at, min(end - at, 8)))
+                at += 8
             child, count = tape[child, NEXT], count + 1
         counts[index], patterns[index] = count, pattern
 
@@ -282,6 +285,13 @@ class Members(dict[str, Json]):
 
     def __missing__(self, name: str) -> Json:
         return self._missing
+
+    def digests(self, names: Sequence[str]) -> Ints:
+        """A hash of those members' values, for each object."""
+        states = np.zeros(len(self.parent), np.int64)
+        for member in (self[name] for name in names if name in self):
+            spans.digest_each(member.data, member.starts, member.ends, states)
+        return states
 
     def of(self, rows: Rows) -> "Members":
         return self if rows is EVERY else Members(self.parent[rows], ((name, self[name][rows]) for name in self))

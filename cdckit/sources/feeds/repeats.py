@@ -53,12 +53,16 @@ def _settle(rows: pa.Table, order: Ints, slots: Mask, places: Ints, feed: Feed, 
     key_update = (actions[one] == ms.DELETE) & (actions[other] == ms.CREATE) & (key[one] != key[other])
     if not layout.key:
         key_update &= content[one] != content[other] + 1  # equal rows: see `contents`
-    contested = np.isin(place, place[other[rivals & ~key_update]])
+
+    def among(chosen: Ints) -> Mask:
+        return np.bincount(chosen, minlength=places[-1] + 1) > 0
+
+    disputed, shared_by_two = among(place[other[rivals & ~key_update]]), among(place[other[rivals]])
 
     copied = (actions == ms.CREATE) & (not layout.key) & (feed.dialect == Dialect.POSTGRES)
     anew = starts_of(slot, content, emitted)
     soon = emitted - emitted[_last(first)] < _ONE_DELIVERY
-    keep = keep | (anew & soon & (contested | copied) & (actions < ms.SNAPSHOT))
+    keep = keep | (anew & soon & (disputed[place] | copied) & (actions < ms.SNAPSHOT))
     if not layout.key:  # equal rows of a snapshot are as many as one file shows
         occurrence = np.arange(len(tied)) - _last(anew | starts_of(files))
         distinct = np.zeros(len(tied), np.bool_)
@@ -67,12 +71,11 @@ def _settle(rows: pa.Table, order: Ints, slots: Mask, places: Ints, feed: Feed, 
 
     order, kept = order.copy(), np.ones(len(order), np.bool_)
     order[shared], kept[shared] = tied, keep
-    order, places = order[kept], places[kept]
+    order, left = order[kept], places[kept]
     # A delete and an insert that were sent out of their rows' order are two statements, not a key update.
-    backwards = places[1:][(places[1:] == places[:-1]) & (np.diff(all_emitted[order]) < 0)]
-    doubtful = np.union1d(place[contested], np.intersect1d(backwards, place[other[rivals]]))
-    again = np.flatnonzero(np.isin(places, np.intersect1d(doubtful, places[all_actions[order] != ms.CREATE])))
-    order[again] = order[again][np.lexsort((all_arrivals[order[again]], all_emitted[order[again]], places[again]))]
+    disputed |= shared_by_two & among(left[1:][(left[1:] == left[:-1]) & (np.diff(all_emitted[order]) < 0)])
+    again = np.flatnonzero((disputed & among(left[all_actions[order] != ms.CREATE]))[left])
+    order[again] = order[again][np.lexsort((all_arrivals[order[again]], all_emitted[order[again]], left[again]))]
     return order
 
 

@@ -60,9 +60,7 @@ def _unwrapped(records: Records, members: Members) -> Records | None:
         partitions, offsets = members["partition"].naturals(), members["offset"].naturals()
         return inner.with_topics(members["topic"].strings()).with_offsets(partitions, offsets)
     if names == _SHELL and (members["value"].kinds == tp.STRING).all():
-        return shell.records_of(
-            *(members[name].strings() for name in ("table", "key", "value")), records.value.arrivals
-        )
+        return shell.records_of([members[name].strings() for name in ("table", "key", "value")], records.value.arrivals)
     return None
 
 

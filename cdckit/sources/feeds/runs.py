@@ -17,7 +17,7 @@ Sighting = tuple[int, Ints]  # a shape, and commits that show it
 
 
 def add_runs(table: TableFacts, sightings: Iterable[Sighting]) -> bool:
-    """Returns False, and adds nothing, if a sighting lies inside a run of another shape: its rows must be seen again."""
+    """Returns False, adding nothing, if a sighting lies inside another shape's run, whose rows must be seen again."""
     families, by_family = table.family_names(), defaultdict[str | None, list[Sighting]](list)
     for shape, commits in sightings:
         others = (run for run in table.runs if run.shape != shape and families[run.shape] == families[shape])

@@ -38,7 +38,9 @@ class FeedSource:
     @classmethod
     def new(cls, id: int, feed: Feed, name: str | None) -> "FeedSource":
         notation = _NOTATIONS.get(feed.ordering, Notation.LISTED)
-        return cls(Source(id, feed.kind, name, feed.identity, notation, feed.log_name, assumed=True), Facts(feed))
+        scattered = feed.ordering in (Ordering.BINLOG, Ordering.SEQUENCE)
+        source = Source(id, feed.kind, name, feed.identity, notation, feed.log_name, assumed=True, scattered=scattered)
+        return cls(source, Facts(feed))
 
     def add(self, messages: Messages, held: Held) -> None:
         table = self.facts.table(messages.table)

@@ -18,7 +18,6 @@ from cdckit.sources.feeds.tape import (
 _UNESCAPED = np.frombuffer(bytes(range(256)).translate(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t")), np.uint8)
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _SEXTETS = np.array([_ALPHABET.find(bytes([c]).translate(bytes.maketrans(b"-_", b"+/"))) for c in range(256)], np.int8)
-_LARGEST = 2**63 - 1
 
 
 @helper
@@ -29,7 +28,7 @@ def mix(state: int, value: int) -> int:
 
 
 @helper
-def digest(data: Bytes, start: int, end: int, state: int) -> int:
+def _digest(data: Bytes, start: int, end: int, state: int) -> int:
     tail = end - start
     while end - start >= 8:
         state, start = mix(state, word(data, start)), start + 8
@@ -41,7 +40,7 @@ def digest(data: Bytes, start: int, end: int, state: int) -> int:
 @kernel
 def digest_each(data: Bytes, starts: Ints, ends: Ints, states: Ints) -> None:
     for index in range(len(starts)):
-        states[index] = digest(data, starts[index], ends[index], states[index])
+        states[index] = _digest(data, starts[index], ends[index], states[index])
 
 
 @kernel
@@ -60,12 +59,10 @@ def read_digits(data: Bytes, starts: Ints, ends: Ints, values: Ints, stops: Ints
         at, end = starts[index], ends[index]
         while at < end and not is_digit(byte_at(data, at)):
             at += 1
-        value = 0 if at < end else -1
+        value, first = 0, at
         while at < end and is_digit(byte_at(data, at)):
-            digit = byte_at(data, at) - ZERO
-            value = value * 10 + digit if 0 <= value < _LARGEST // 10 + (digit < 8) else -1
-            at += 1
-        values[index], stops[index] = value, at
+            value, at = value * 10 + byte_at(data, at) - ZERO, at + 1
+        values[index], stops[index] = max(value, -1) if 0 < at - first < 20 else -1, at
 
 
 # Each kernel below turns ranges of `data` into texts end to end in `out`, none longer than its range.

@@ -76,8 +76,8 @@ class TableUpdate:
         stale = [segment for segment in self.segments if self._is_stale(segment, stages, homes[segment.path])]
         batches += self._unstore(self._with_neighbours(stale))
         by_stage: dict[int, list[Sorted]] = defaultdict(list)
-        for pieces in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
-            for number, piece in pieces:
+        for found in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
+            for number, piece in found:
                 by_stage[number].append(piece)
         for number, pieces in by_stage.items():
             self._merge(
@@ -178,7 +178,7 @@ class TableUpdate:
         start = max((first for first in snapshot.firsts if first <= end), default=0)
         if len(snapshot.firsts) < 2 and len(snapshot.lasts) < 2:
             return np.ones(len(rows), np.bool_)
-        return (numbers(rows[ms.ACTION]) != ms.SNAPSHOT) | ((start <= emitted) & (emitted <= end))
+        return np.logical_or(numbers(rows[ms.ACTION]) != ms.SNAPSHOT, (start <= emitted) & (emitted <= end))
 
     def _merge(self, pieces: list[Sorted], stages: list[Stage], number: int, stored: list[Segment]) -> None:
         stage, ranges = stages[number], [(piece.samples[0][0], piece.last[0]) for piece in pieces]

@@ -246,10 +246,9 @@ def frame(
             continue
         if byte == _BRACKET and not habits[IN_ARRAY] and not habits[KEYED]:
             first = _skip_space(data, at + 1)
-            if byte_at(data, first) | 32 == _BRACE or data[first] == _BRACKET_END or _keyword(data, first) == first + 4:
-                if data[first] != ord("t"):
-                    habits[IN_ARRAY], at = 1, first
-                    continue
+            if data[first] == _BRACE or data[first] == _BRACKET_END or data[first] == ord("n"):  # else it is a key
+                habits[IN_ARRAY], at = 1, first
+                continue
         key, value, partition, offset, added, fields = 0, 0, -1, -1, count, 0
         while True:
             fields += 1

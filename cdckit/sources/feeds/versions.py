@@ -75,6 +75,7 @@ def _version(
     blank: Version, facts: Facts, table: str, stage: Stage, before: Chapter | None, history: History
 ) -> Version:
     layout, origins = stage.layout, dict(stage.effect.origins if stage.effect else {})
+    was: str | None
     old = {column.name: column for column in before.version.columns} if before else {}
     if before and len(before.stage.layout.key) == len(layout.key):  # a key that is renamed is still the key
         for was, name in zip(before.stage.layout.key, layout.key, strict=True):
