@@ -1,5 +1,6 @@
 """What the user says about an input, beyond where it is."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class SchemaText:
         if not path.is_file():
             raise BadInput("no such file. Give a file of CREATE TABLE statements as the schema.", schema)
         with InputFile(path, named=True).open() as (stream, _):
-            return cls(stream.read().decode("utf-8-sig", "surrogateescape"), str(schema), at)
+            return cls(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape").read(), str(schema), at)
 
 
 @dataclass(frozen=True)

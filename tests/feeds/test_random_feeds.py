@@ -103,7 +103,8 @@ def check(store, table, steps, lines, chance, save, tmp_path):
         plain.capture(save(lines))
         assert plain.table(table).schema == store.table(table).schema
         in_order, shuffled = (each.table(table).changes().arrow().to_pylist() for each in (plain, store))
-        assert in_order == shuffled
+        for one, other in zip(in_order, shuffled, strict=True):
+            assert one == other
 
 
 @pytest.mark.parametrize("seed", range(8))

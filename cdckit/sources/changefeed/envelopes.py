@@ -140,7 +140,7 @@ def _messages(
         ops = metadata["op"].mapped(lambda op: {"u": ms.UPDATE, "d": ms.ERASE}.get(op, ms.UPSERT))
         actions = np.where(before.sent & (ops != ms.ERASE), actions, ops)
     if not has_row:
-        actions, columns = np.where(before.valued, ms.DELETE, ms.ERASE), old
+        actions, columns = np.where(before.valued, ms.DELETE, ms.ERASE), Members(before, sorted(old.items()))
     elif not wrapped:
         actions = np.full(count, ms.BARE)
     wall, logical = _hlc(time) if timed else (records.value.arrivals, np.zeros(count, np.int64))

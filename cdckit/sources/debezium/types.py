@@ -89,7 +89,7 @@ def connect_codec(field: Schema, dialect: Dialect) -> Codec | None:
 
 
 def declared_by_mysql(table: TableDefinition) -> Declared:
-    fields = {c.name: Field(_mysql_codec(c.type), not c.nullable, c.default) for c in table.columns}
+    fields = {c.name: Field(_mysql_codec(c.type), not c.nullable, c.default, c.native) for c in table.columns}
     return Declared(fields, table.key)
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cdckit.model.errors import BadInput
-from cdckit.model.schema import Constant
+from cdckit.model.schema import Constant, Native
 from cdckit.sources.feeds.codecs import TEXT, Codec, Form, decimal
 from cdckit.sources.feeds.declared import Declared, Field, look_up
 
@@ -60,6 +60,7 @@ def read_tables(text: str, origin: str, *, cockroach: bool) -> dict[str, Declare
                 tables[name] = parent
             elif rest[:1] == ["add"] and (table := look_up(name, tables)):
                 table.key = _primary_key(rest[1:6]) or table.key
+                table.parents += _parents(rest[1:8])
     if not tables:
         raise BadInput("it holds no CREATE TABLE statement. Give SHOW CREATE TABLE's or `pg_dump -s`'s output.", origin)
     return tables
@@ -110,6 +111,10 @@ def _primary_key(tokens: list[_Token]) -> tuple[str, ...]:
     return _names(rest[0]) if rest and isinstance(rest[0], _Group) else ()
 
 
+def _parents(tokens: list[_Token]) -> tuple[str, ...]:
+    return (_table_name(rest)[0],) if (rest := _follows(tokens, "references")) else ()
+
+
 def _lists_columns(item: list[_Token]) -> bool:
     """Tells `FAMILY f (a, b)` and `INDEX i (a)` from columns that are called family and index."""
     group = next((token for token in item[1:4] if isinstance(token, _Group)), None)
@@ -120,6 +125,7 @@ def _table(body: _Group, cockroach: bool) -> Declared:
     table, families = Declared({}), list[tuple[str | None, list[str]]]()
     for item in filter(None, body.items):
         word = item[0] if isinstance(item[0], str) else ""
+        table.parents += _parents(item)
         if word == "family" and _lists_columns(item):
             listed = next(token for token in item if isinstance(token, _Group))
             families.append((None if item[1] is listed else _name(item[1]), list(_names(listed))))
@@ -153,7 +159,8 @@ def _field(tokens: list[_Token], cockroach: bool) -> Field:
         codec = None if codec.type == "DECIMAL" else codec.listed()
     required = _follows(rest, "not", "null") is not None or "primary" in rest
     computed = "serial" in words[0] or "generated" in rest or "as" in rest
-    return Field(codec, required, None if computed else _default(_follows(rest, "default"), codec))
+    native = Native(words[0], generated="as" in rest and "identity" not in rest)
+    return Field(codec, required, None if computed else _default(_follows(rest, "default"), codec), native)
 
 
 def _default(tokens: list[_Token] | None, codec: Codec | None) -> Constant | None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from cdckit.model.schema import Constant
+from cdckit.model.schema import Constant, Native
 from cdckit.sources.feeds.codecs import Codec
 
 _Found = TypeVar("_Found")
@@ -15,12 +15,14 @@ class Field(Struct, frozen=True):
     codec: Codec | None  # None for a type that is not known here
     required: bool = False
     default: Constant | None = None  # None where only the server can compute it
+    native: Native = Native()
 
 
 class Declared(Struct):
     fields: dict[str, Field]
     key: tuple[str, ...] = ()
     families: dict[str, tuple[str, ...]] = {}  # family 0 comes first
+    parents: tuple[str, ...] = ()  # that its foreign keys name
 
 
 def look_up(table: str, by_name: Mapping[str, _Found]) -> _Found | None:

@@ -133,7 +133,7 @@ class Framer:
         shift = reading.offset - start
 
         def arrival_at(place: int) -> int:
-            return int(reading.arrivals(np.array([place + shift]))[0])
+            return int(reading.arrivals(np.array([int(place) + shift]))[0])
 
         outcome, stop, found = block.frame(start, final, reading.habits)
         check_utf8(block.data[start:stop], lambda place: arrival_at(start + place))

@@ -112,6 +112,7 @@ class FeedSource:
         return replace(
             self.source,
             clock=clock,
+            dialect=None if facts.feed.dialect == Dialect.UNKNOWN else facts.feed.dialect.value,
             spans=(Span(min(seqs), max(seqs), min(timed, default=None), max(timed, default=None)),),
             versions=tuple(chapter.version for chapters in history.lives.values() for chapter in chapters),
             schema_changes=tuple(changes),

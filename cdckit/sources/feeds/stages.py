@@ -107,7 +107,9 @@ class _Walk:
         if effect := stage.effect:
             self._gone = effect.kind in ("drop", "leave")
             if effect.declared:
-                self._redefine(effect.declared, effect.kind in ("create", "rename"))
+                # A table's first ALTER stands in for the definition before it, but cannot say what was added.
+                first_alter = effect.kind == "alter" and effect.declared is self._defined
+                self._redefine(effect.declared, first_alter or effect.kind in ("create", "rename"))
             elif effect.kind != "truncate":
                 self._defined = None
         for shape in stage.shapes:
@@ -116,8 +118,8 @@ class _Walk:
         stage.declared = self._defined or self._given
         stage.gone, stage.layout = self._gone, self._layout(stage)
 
-    def _redefine(self, new: Declared, another_table: bool) -> None:
-        old = {} if another_table or self._defined is None else self._defined.fields
+    def _redefine(self, new: Declared, afresh: bool) -> None:
+        old = {} if afresh or self._defined is None else self._defined.fields
         sent = self._columns[None]
         self._columns[None] = {
             name: sent.get(name) if name in old and old[name].codec == field.codec else None

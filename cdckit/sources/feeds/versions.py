@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
-from cdckit.model.schema import Column, Constant, Family, Inherited, Version
+from cdckit.model.schema import Column, Constant, Family, Inherited, Native, Version
 from cdckit.model.timeline import NEVER, SchemaChange
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.codecs import MISFITS, Codec, Form, as_constant
@@ -99,15 +99,24 @@ def _version(
             inherited = Inherited.DEFAULT if default else Inherited.UNKNOWN
         if facts.feed.kind == ms.CHANGEFEED:
             default = _NULL
-        column_id = kept.id if kept else next(ids)
-        columns.append(Column(column_id, name, codec.type, default, inherited, name in layout.hidden))
+        column_id, native = kept.id if kept else next(ids), _native(facts, table, stage, name)
+        columns.append(Column(column_id, name, codec.type, default, inherited, name in layout.hidden, native))
     by_name = {column.name: column.id for column in columns}
     families = tuple(
         Family(family, tuple(by_name[name] for name in names), by_name.get(layout.markers.get(family, "")))
         for family, names in layout.families
     )
     key = tuple(by_name[name] for name in layout.key)
-    return replace(blank, columns=tuple(columns), key=key, begins_empty=fresh, families=families)
+    parents = stage.declared.parents if stage.declared else ()
+    return replace(blank, columns=tuple(columns), key=key, begins_empty=fresh, families=families, parents=parents)
+
+
+def _native(facts: Facts, table: str, stage: Stage, name: str) -> Native:
+    """With no schema, Debezium's bytes look like text and its dates like numbers."""
+    if stage.declared and (declared := stage.declared.fields.get(name)):
+        return replace(declared.native, refreshed=declared.native.refreshed or None)  # `tableChanges` do not tell
+    typed = any(codec for shape in facts.table(table).shapes for other, codec in shape.columns if other == name)
+    return Native(guessed=facts.feed.kind == ms.DEBEZIUM and not typed)
 
 
 def _added_default(facts: Facts, table: str, stage: Stage, name: str, codec: Codec) -> Constant | None:
