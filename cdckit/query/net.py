@@ -69,7 +69,8 @@ def apply(moves: Sequence[Moves], seed: Rows | None, key: tuple[int, ...], *, co
     earlier = seed.select(names) if seed else None
     ops = {op for part in moves for segment in part.epoch.segments for op in segment.ops}
     only_adds = ops <= ({"insert"} if key else {"insert", "snapshot", "upsert"}) and (complete or not key)
-    if only_adds and all(part.coming == "true" for part in moves):
+    # A row with several families is inserted once for each.
+    if only_adds and all(part.coming == "true" and not part.epoch.version.families for part in moves):
         added = (part.select(part.comes, names, f"{part.stale} AS stale") for part in moves)
         return Rows(quoting.union([*added, *filter(None, [earlier])]), names)
     if key and not any(names[column_id].unknown for column_id in key):
