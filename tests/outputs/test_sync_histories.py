@@ -83,3 +83,11 @@ def test_input_that_arrives_late_for_a_span_already_synced(warehouse, store, tmp
     assert warehouse.rows("t") == [(1, "newest"), (3, "c"), (4, "late")]
     assert deliver((9, 3, "c")) == "none"
     assert deliver((11, 4, None)) == "merge"
+
+
+def test_a_row_that_arrives_in_several_families_is_one_row(duck, store, tmp_path):
+    lines = (CASES / "changefeed/family-change-rows/feed.ndjson").read_text().splitlines(keepends=True)
+    (tmp_path / "start.ndjson").write_text("".join(lines[:2]))
+    store.capture(tmp_path / "start.ndjson")
+    store.sync(duck.url)
+    assert duck.rows("boats", "id, name, renter") == [(1, "Tern", "Ivo")]

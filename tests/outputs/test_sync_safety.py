@@ -200,3 +200,8 @@ def test_the_commands(shop, duck):
     assert run("update-existing-tables", "--logical-deletes", "--dry-run").startswith("INSERT INTO")
     run("sync")
     duck.assert_equal(shop, "shop.orders")
+
+
+def test_only_the_database_is_dropped_from_a_name(script, duck):
+    script.run("CREATE TABLE `v1.orders` (id INT)")
+    assert script.captured().sync(duck.url).tables["db.v1.orders"].target_table == "v1.orders"

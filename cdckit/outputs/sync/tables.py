@@ -26,7 +26,10 @@ class Wanted:
 
     @property
     def short_name(self) -> str:
-        return self.table.rpartition(".")[2] or self.table
+        """Without the database. A table's own name may hold dots."""
+        _, version = next(iter(self.members.values()))
+        dots = version.path[-1].count(".") if version.path and version.name == self.table else 0
+        return ".".join(self.table.split(".")[-1 - dots :])
 
 
 def wanted_tables(view: View, options: SyncOptions, notes: list[str]) -> list[Wanted]:
@@ -41,10 +44,13 @@ def wanted_tables(view: View, options: SyncOptions, notes: list[str]) -> list[Wa
     wanted, gone = [], []
     for table in tables:
         cut = cuts[view.source_of(table).id]
-        if members := {m: version_at(view, m, cut.seq) for m in view.members(table) if exists(view, m, cut.seq)}:
-            wanted.append(Wanted(table, members, layout_of(view, table, members, choices.get(table, ()), notes), cut))
-        else:
+        members = {m: version_at(view, m, cut.seq) for m in view.members(table) if exists(view, m, cut.seq)}
+        if not members:
             gone.append(table)
+        elif not any(version.visible for _, version in members.values()):
+            notes.append(f"No column of {table} has been seen yet, so it is not synced.")
+        else:
+            wanted.append(Wanted(table, members, layout_of(view, table, members, choices.get(table, ()), notes), cut))
     if gone:
         notes.append(f"Dropped or renamed in the source, so not synced: {some_of(gone)}. Any copy stays as it is.")
     return wanted

@@ -38,8 +38,13 @@ def fingerprint(view: View, life: Life, version: Version, seq: int) -> str:
         ]
         facts += [replace(cascade, child=0, parent=0, end=min(cascade.end, seq + 1)) for cascade in cascades]
         versions = life.generation(version) if each is life else each.versions
-        facts += [(replace(v, table_id=0, end=0), _extent(view, each, v, seq)) for v in versions if v.start <= seq]
+        facts += [(_shape(v), _extent(view, each, v, seq)) for v in versions if v.start <= seq]
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
+
+
+def _shape(version: Version) -> object:
+    columns = [(c.id, c.name, c.type, c.default, c.inherited) for c in version.columns]
+    return version.name, version.start, version.begins_empty, version.key, version.families, columns
 
 
 def _extent(view: View, life: Life, version: Version, seq: int) -> tuple[int, int]:
