@@ -22,6 +22,7 @@ def sample(name: str) -> Path:
 def run(folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch, Store(folder or Path(scratch) / "shop.cdc") as store:
         _accident(store)
+        _report(store, folder)
     if folder:
         print(f"\nThe store is yours to query: cdckit tables {shlex.quote(str(folder))}")
     else:
@@ -45,3 +46,10 @@ def _accident(store: Store) -> None:
     products = store.table("shop.products")
     _step("The table before the accident", f'store.table("shop.products").as_of("{before}")', products.as_of(before))
     _step("And after it", f'store.table("shop.products").as_of("{accident}")', products.as_of(accident))
+    _step("A script that takes it back, in .sql", f'store.undo("{accident}")', store.undo(accident))
+
+
+def _report(store: Store, folder: Path | None) -> None:
+    """It goes where it replaces no file of the user's, and outlasts a store that is thrown away."""
+    path = store.report((folder or Path(tempfile.mkdtemp(prefix="cdckit-"))) / "report.html")
+    _step("A report to pass on", 'store.report("report.html")', f"Open {path.as_uri()}")

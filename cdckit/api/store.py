@@ -19,6 +19,7 @@ from cdckit.model.points import Point
 from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
+from cdckit.outputs.report.file import report
 from cdckit.outputs.undo.plan import UndoPlan, undo
 from cdckit.outputs.sync.options import Scope, SyncOptions
 from cdckit.outputs.sync.outcome import Synced
@@ -221,6 +222,10 @@ class Store(Shown):
         _check_shards(options.shards)
         return sync(self._view, target, scope, options)
 
+    def report(self, path: Location, since: Point | None = None, until: Point | None = None) -> Path:
+        """Write what changed after `since` and up to `until` as one .html page with charts, or as an .xlsx workbook."""
+        return report(self._view(), path, since, until)
+
     def undo(
         self,
         txn: Point | Sequence[Point] | None = None,
@@ -231,6 +236,7 @@ class Store(Shown):
         overwrite: bool = False,
         partial: bool = False,
         check_foreign_keys: bool = True,
+        dialect: str | None = None,
     ) -> UndoPlan:
         """Plan a script that takes back transactions, or the changes after `since` and up to `until`. Nothing is run.
 
@@ -238,9 +244,10 @@ class Store(Shown):
         overwrite: also put back cells that were edited again since. They are listed in `.conflicts` either way.
         partial: where the log lacks old values or changes, undo the rest rather than refuse.
         check_foreign_keys: have the script roll back if it would leave rows without their parent.
+        dialect: mysql, postgres, yugabyte or cockroach, for a feed that does not name its database.
         """
         options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
-        return undo(self._view(), txn, since, until, tables, **options)
+        return undo(self._view(), txn, since, until, tables, dialect=dialect, **options)
 
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""

@@ -47,6 +47,20 @@ def export_tables(
 
 
 @app.command()
+def report(
+    store: StorePath,
+    path: Annotated[Path, typer.Argument(help="Ends in .html or .xlsx.")],
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Write a page with charts, or a workbook, about what changed.
+
+    cdckit report shop.cdc report.html --since 2026-03-04
+    """
+    print(f"Wrote {existing(store).report(path, since, until)}", file=sys.stderr)
+
+
+@app.command()
 def undo(
     store: StorePath,
     txn: Annotated[list[str] | None, typer.Option(help="A transaction's id or position. Can be repeated.")] = None,
@@ -56,6 +70,7 @@ def undo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Also put back cells that were edited since.")] = False,
     partial: Partial = False,
     check_foreign_keys: Annotated[bool, typer.Option(help="Roll back if rows would lose their parent.")] = True,
+    dialect: Annotated[str | None, typer.Option(help="mysql, postgres, yugabyte or cockroach, if not known.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the script to this file.")] = None,
     conflicts: Annotated[Path | None, typer.Option(help="Export the conflicts to this file.")] = None,
 ) -> None:
@@ -65,7 +80,7 @@ def undo(
     """
     opened = existing(store)
     options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
-    plan = opened.undo(txn, since=since, until=until, tables=",".join(tables or ()), **options)
+    plan = opened.undo(txn, since=since, until=until, tables=",".join(tables or ()), dialect=dialect, **options)
     if conflicts:
         opened.export(plan.conflicts, conflicts)
     if output:

@@ -69,6 +69,7 @@ class Version:
     families: tuple[Family, ...] = ()
     ignores_snapshot: bool = False  # it opens with a snapshot that knows less than the log does
     path: tuple[str, ...] = ()  # the source's own name for it, in parts
+    parents: tuple[str, ...] = ()  # the tables that its foreign keys name, where the source logs their actions
 
     @property
     def visible(self) -> list[Column]:

@@ -27,7 +27,7 @@ from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
 
 _GRACE = 60_000_000  # microseconds past the end of the log for which its last state still answers
-_LONGEST_TRANSACTION = 2**36  # in bytes of log; an id seen further off than this has been used again
+LONGEST_TRANSACTION = 2**36  # in bytes of log; an id seen further off than this has been used again
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +128,7 @@ class _Log:
         if not self._source.scattered or seq >= self.end or not (last := self._last_by(seq)):
             return seq
         commit = last[0] // STEPS
-        low, high = commit - _LONGEST_TRANSACTION, commit + _LONGEST_TRANSACTION
+        low, high = commit - LONGEST_TRANSACTION, commit + LONGEST_TRANSACTION
         near = [s for chain in self._chains for s in chain if s.last // STEPS >= low and s.first // STEPS <= high]
         ids = [name for name in (TXN_NUMBER, TXN_PREFIX) if any(name in segment.fields for segment in near)]
         rows = f"{self._view.scan(near)} WHERE {COMMIT} BETWEEN {low} AND {high}"

@@ -4,10 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from cdckit.model.points import show_position, show_time
+from cdckit.model.points import Point, show_position, show_time
 from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.as_of import span_of
+from cdckit.query.cuts import span_between
 from cdckit.query.view import View
 from cdckit.store.segments import Segment
 
@@ -44,11 +45,13 @@ def tables(view: View) -> str:
     return listing(types, rows)
 
 
-def schema_changes(view: View) -> str:
+def schema_changes(view: View, since: Point | None = None, until: Point | None = None) -> str:
+    spans = {source.id: span_between(view, source, since, until) for source in view.contents.sources.values()}
     rows = [
         (c.ts, c.table, c.kind, c.statement, c.txn, show_position(source, c.seq), source.label)
         for source in view.contents.sources.values()
         for c in sorted(source.schema_changes, key=lambda change: change.seq)
+        if spans[source.id][0] < c.seq <= spans[source.id][1]
     ]
     texts = dict.fromkeys(("table", "kind", "statement", "_txn", "_position", "source"), "VARCHAR")
     return listing({"_ts": "TIMESTAMPTZ", **texts}, rows)

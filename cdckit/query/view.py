@@ -164,6 +164,9 @@ class View:
         with reporting_failures():
             return self._engine().cursor().sql(sql)
 
+    def from_arrow(self, table: pa.Table) -> duckdb.DuckDBPyRelation:
+        return self._engine().cursor().from_arrow(table)
+
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with reporting_failures():
             return self.relation(sql).fetchall()

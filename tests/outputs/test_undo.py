@@ -192,7 +192,7 @@ def test_a_table_older_than_the_log_needs_names_and_old_values(shop, tmp_path):
     shop.server.reset_logs()
     whole = shop.run("UPDATE items SET price = 0 WHERE id = 1")
     minimal = shop.run("SET binlog_row_image = MINIMAL", "UPDATE items SET price = 0 WHERE id = 2")
-    with pytest.raises(cdckit.IncompleteHistory, match="does not name its columns"):
+    with pytest.raises(cdckit.IncompleteHistory, match="names and types of its columns"):
         shop.store().undo(whole)
     (tmp_path / "schema.sql").write_text(f"USE shop; {ITEMS};")
     store = shop.store(schema=tmp_path / "schema.sql")
@@ -236,3 +236,17 @@ def test_the_command_prints_only_the_script(shop, tmp_path):
     assert done.stdout == store.undo(accident).sql
     assert "1 left out" in done.stderr
     assert "id = 2,price,edited since" in (tmp_path / "c.csv").read_text()
+
+
+def test_a_cascade_into_rows_that_the_log_lacks_is_refused(shop, tmp_path):
+    shop.run(*FAMILY)
+    shop.server.reset_logs()
+    harmless, delete = (
+        shop.run("UPDATE parents SET boss = 1 WHERE id = 3"),
+        shop.run("DELETE FROM parents WHERE id = 2"),
+    )
+    (tmp_path / "schema.sql").write_text(f"USE shop; {'; '.join(FAMILY[:3])};")
+    store = shop.store(schema=tmp_path / "schema.sql")
+    assert store.undo(harmless).statements == 1
+    with pytest.raises(cdckit.IncompleteHistory, match="cascade into it"):
+        store.undo(delete)

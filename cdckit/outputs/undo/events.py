@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cdckit.model import changes as model
-from cdckit.model.changes import CELLS, COMMIT, OP, ORIGIN, SENT, STEP, TS
+from cdckit.model.changes import CELLS, COMMIT, MOVED, OP, ORIGIN, SENT, STEP, TS
 from cdckit.model.errors import IncompleteHistory
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation
@@ -20,9 +20,12 @@ from cdckit.query.positions import between, txn_sql
 from cdckit.query.view import View
 
 SEPARATOR = "\x1f"  # between the literals of a row
-TRUNCATE = -1  # beside the model's operations
+# Beside the model's operations. An arrival is the second half of a key change that was sent as a delete and an insert.
+# An upsert is left where it is not known whether the row was there.
+TRUNCATE, ARRIVAL = -1, -2
 
-_OPS = f"CASE {OP} WHEN 'insert' THEN {model.INSERT} WHEN 'update' THEN {model.UPDATE} ELSE {model.DELETE} END"
+_CODES = {**{op: code for code, op in enumerate(model.OPS)}, "arrival": ARRIVAL}
+_OPS = f"CASE {OP} {' '.join(f'WHEN {op!r} THEN {code}' for op, code in _CODES.items())} END"
 _MASK_BITS = 63
 
 
@@ -36,7 +39,8 @@ class _Part:
     before: Row
     after: Row
     changed: dict[int, str]  # by column id, the condition that an update changed it
-    has_later: bool
+    has_later: bool = False  # some changes stay
+    has_arrivals: bool = False
 
 
 def events_sql(view: View, scope: Scope, dialect: Dialect) -> str | None:
@@ -55,7 +59,7 @@ def events_sql(view: View, scope: Scope, dialect: Dialect) -> str | None:
     if not selects:
         return None
     # Rows that one delete took with it come back in the order that they went: parents first.
-    turn = f"CASE WHEN op = {model.DELETE} THEN turn - {2**62} ELSE -turn END"
+    turn = f"CASE WHEN op = {model.DELETE} AND derived THEN turn - {2**62} ELSE -turn END"
     order = f"{COMMIT} DESC, {STEP} DESC, derived, target, {turn}"
     if scope.source.notation == Notation.HLC:  # a transaction's changes have no order, so take one that keys allow
         phase = f"CASE op WHEN {model.DELETE} THEN target - {len(parts)} WHEN {model.INSERT} THEN {len(parts)} - target"
@@ -70,7 +74,7 @@ def _parts(view: View, scope: Scope, target: Target) -> Iterator[_Part]:
     carry = dict(zip(map(id, life.versions), carriers(life.versions), strict=True))
     for epoch in epochs_between(view, [(life, version) for version in life.versions], scope.after):
         if segments := [segment for segment in epoch.segments if set(segment.ops) != {"snapshot"}]:
-            yield _logged(view, scope, Epoch(epoch.version, segments), carry[id(epoch.version)], target.asked)
+            yield _logged(view, scope, Epoch(epoch.version, segments), carry[id(epoch.version)], target)
     for seq in (seq for seq in truncations(life) if target.asked and scope.overlaps(seq, seq)):
         if earlier := next((version for version in life.versions if version.start < seq <= version.end), None):
             try:
@@ -80,7 +84,7 @@ def _parts(view: View, scope: Scope, target: Target) -> Iterator[_Part]:
                 continue
             stamps = f"{_truncation(scope, seq)}, 'delete' AS {OP}, 0 AS _turn, false AS _derived, true AS _chosen"
             source = f"FROM (SELECT *, {stamps} FROM ({rows.sql}))"
-            yield _Part(earlier, source, carry[id(earlier)], rows.cells, rows.cells, {}, False)
+            yield _Part(earlier, source, carry[id(earlier)], rows.cells, rows.cells, {})
 
 
 def _truncation(scope: Scope, seq: int) -> str:
@@ -93,7 +97,7 @@ def _label(txn: str, ts: str) -> str:
     return f"concat({txn}, '{SEPARATOR}', epoch_us({ts}))"
 
 
-def _logged(view: View, scope: Scope, epoch: Epoch, carry: Carrier, asked: bool) -> _Part:
+def _logged(view: View, scope: Scope, epoch: Epoch, carry: Carrier, target: Target) -> _Part:
     version, fields = epoch.version, epoch.fields
     sent = f"coalesce({SENT}, {CELLS})" if SENT in fields else CELLS
     changed = {
@@ -104,6 +108,9 @@ def _logged(view: View, scope: Scope, epoch: Epoch, carry: Carrier, asked: bool)
     derived = f"coalesce({ORIGIN} = 'cascade', false)" if ORIGIN in fields else "false"
     # A backfill repeats what a schema change did to each row.
     real = f"{OP} <> 'snapshot'" + f" AND {ORIGIN} IS DISTINCT FROM 'backfill'" * (ORIGIN in fields)
+    op = f"CASE WHEN {MOVED} AND {OP} = 'insert' THEN 'arrival' ELSE {OP} END" if MOVED in fields else OP
+    if scope.in_doubt(target.life) and any("upsert" in s.ops for s in view.segments_of(scope.source, version)):
+        op = f"CASE {op} WHEN 'insert' THEN 'upsert' ELSE {op} END"
     once = ""
     if version.families:  # each family's message shows the whole row that came or went
         row = ", ".join([COMMIT, f"{STEP} // {scope.source.unit}", *(epoch.after()[c].value for c in version.key)])
@@ -113,14 +120,15 @@ def _logged(view: View, scope: Scope, epoch: Epoch, carry: Carrier, asked: bool)
     selected = [
         *(f"{sql} AS {name}" for name, sql in (*before[1], *after[1])),
         *(f"{condition} AS changed{column_id}" for column_id, condition in changed.items()),
-        f"{COMMIT}, {STEP}, {OP}, (file_index::BIGINT << 32) + file_row_number AS _turn, {derived} AS _derived",
+        f"{COMMIT}, {STEP}, {op} AS {OP}, {derived} AS _derived",
+        "(file_index::BIGINT << 32) + file_row_number AS _turn",
         f"{scope.condition(fields)} AS _chosen, {_label(txn_sql(scope.source, fields), TS)} AS _label",
     ]
     rows = f"FROM {view.scan(epoch.segments)} WHERE {between(scope.after, NEVER)} AND {real}{once}"
     whole = len(scope.stretches) == 1 and scope.stretches[0][1] >= epoch.segments[-1].last and not scope.transactions
     flags = {column_id: f"changed{column_id}" for column_id in changed}
     source = f"FROM (SELECT {', '.join(selected)} {rows})"
-    return _Part(version, source, carry, before[0], after[0], flags, not (whole and asked))
+    return _Part(version, source, carry, before[0], after[0], flags, not (whole and target.asked), MOVED in fields)
 
 
 def _renamed(row: Row, prefix: str) -> tuple[Row, list[tuple[str, str]]]:
@@ -171,7 +179,8 @@ def _contested_keys(target: Target, parts: Sequence[_Part]) -> str:
         ]
         before, after = _key(target, part, part.before), _key(target, part, part.after)
         cells = f"CASE WHEN {OP} = 'update' THEN {' | '.join(bits) or 0} ELSE -1 END"
-        facts = f"{cells} AS cells, {before} <> {after} AS moves, _chosen"
+        moves = f"{before} <> {after}" + f" OR {OP} <> 'update'" * part.has_arrivals
+        facts = f"{cells} AS cells, {moves} AS moves, _chosen"
         touches.append(f"SELECT {after} AS key, {facts} {part.source}")
         touches.append(f"SELECT {before} AS key, {facts} {part.source} WHERE {before} <> {after}")
     return (
@@ -186,7 +195,7 @@ def _literals(dialect: Dialect, target: Target, part: _Part) -> str:
     rows, olds = [], []
     for index, (column, old, new) in enumerate(zip(target.columns, befores, afters, strict=True)):
         changed = f"{OP} = 'update' AND {part.changed.get(column.id, 'false')}"
-        needed = "true" if index in target.key or not target.key else f"{OP} = 'insert' OR contested OR {changed}"
+        needed = "true" if index in target.key or not target.key else f"{OP} <> 'update' OR contested OR {changed}"
         rows.append(f"CASE WHEN {OP} = 'delete' THEN {old} WHEN {needed} THEN {new} ELSE '' END")
         olds.append(f"CASE WHEN {changed} THEN {old} ELSE '' END")
     joined = f", '{SEPARATOR}', ".join

@@ -178,7 +178,8 @@ def _document(literal: str) -> str:
 def _fragile(node: object, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(node, dict):
         for key, child in node.items():
-            yield from _fragile(child, f"{path}.{json.dumps(key, ensure_ascii=False)}")
+            if key:  # MySQL 5.7 has no path for an empty one
+                yield from _fragile(child, f"{path}.{json.dumps(key, ensure_ascii=False)}")
     elif isinstance(node, list):
         for index, child in enumerate(node):
             yield from _fragile(child, f"{path}[{index}]")

@@ -18,6 +18,7 @@ from cdckit.outputs.undo.statements import BLANK, UNKNOWN, Literals, Statements
 EDITED, REFRESHED, DELETED = "edited since", "refreshed since", "deleted since"
 TAKEN, NOT_KNOWN, CAUSE_STAYS = "key taken", "not known", "cause stays"
 
+_LONGEST_SHOWN = 10_000  # characters of a value in a conflict
 _OLD_VALUES = "Log full before-images (binlog_row_image=FULL, REPLICA IDENTITY FULL, diff), or capture a snapshot."
 
 
@@ -90,6 +91,11 @@ class Rewinder:
 
     def leave(self, label: str, row: Literals) -> None:
         self._conflict(label, row, None, CAUSE_STAYS)
+
+    def doubt(self, label: str, row: Literals) -> None:
+        cause = "the feed began after some of its rows, and does not tell an insert from an update"
+        self._scope.lacks(self._target.version.name, cause, _OLD_VALUES)
+        self._conflict(label, row, None, NOT_KNOWN)
 
     def _find(self, row: Literals) -> _Followed:
         key = self._identity(row)
@@ -200,4 +206,9 @@ class Rewinder:
             reason = REFRESHED
         if left_out and (index is None or index in self._target.key):
             self.keys_kept += 1
+        key, undo_to, current = key[:_LONGEST_SHOWN], _shortened(undo_to), _shortened(current)
         self._report(Conflict(self._target.version.name, key, column, reason, undo_to, current, left_out, label, later))
+
+
+def _shortened(literal: str | None) -> str | None:
+    return f"{literal[:_LONGEST_SHOWN]}…" if literal and len(literal) > _LONGEST_SHOWN else literal

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 
 from cdckit.model.errors import BadQuery, IncompleteHistory
 from cdckit.model.points import Point, is_time
 from cdckit.model.schema import Column, Version
 from cdckit.model.selection import Patterns, Selection
-from cdckit.model.timeline import NEVER, Notation, Source
+from cdckit.model.timeline import NEVER, STEPS, Source
 from cdckit.query import quoting
-from cdckit.query.as_of import span_of
-from cdckit.query.cuts import cut_at, span_between
+from cdckit.query.cuts import LONGEST_TRANSACTION, cut_at, span_between
 from cdckit.query.positions import SEQ, between, txn_sql
 from cdckit.query.view import Life, View
 
@@ -50,6 +50,7 @@ class Scope:
     stretches: list[Stretch]
     partial: bool
     transactions: Sequence[str] = ()  # where a source's order does not keep a transaction's changes together
+    asked: list[Life] = field(default_factory=list)  # whether or not they changed
     targets: list[Target] = field(default_factory=list)  # parents first
     notes: list[str] = field(default_factory=list)
 
@@ -59,6 +60,10 @@ class Scope:
 
     def overlaps(self, first: int, last: int) -> bool:
         return any(last > after and first <= through for after, through in self.stretches)
+
+    def in_doubt(self, life: Life) -> bool:
+        """Whether the table may have had rows that the log does not show."""
+        return any(self.overlaps(doubt.start, doubt.end - 1) for doubt in life.doubts)
 
     def condition(self, fields: frozenset[str]) -> str:
         inside = quoting.any_of([f"({between(*stretch)})" for stretch in self.stretches])
@@ -93,16 +98,15 @@ def scope_of(
         except (BadQuery, IncompleteHistory) as error:  # the point may be another source's
             failures.append(error)
         else:
-            scope.partial, scope.targets = partial, _targets(view, scope, names)
+            scope.partial, scope.asked = partial, list(_lives(view, scope, names))
+            scope.targets = _targets(view, scope)
             scopes.append(scope)
     if not scopes:
         raise failures[0] if failures else BadQuery("The store has no tables. Capture a log.")
     if len(busy := [scope for scope in scopes if scope.targets]) > 1:
         labels = " and ".join(scope.source.label for scope in busy)
         raise BadQuery(f"A script runs on one server, and {labels} have changes there. Give tables (--tables).")
-    scope = (busy or scopes)[0]
-    _check_the_log(view, scope, names)
-    return scope
+    return (busy or scopes)[0]
 
 
 def _names(view: View, tables: Patterns) -> set[str]:
@@ -125,18 +129,25 @@ def _of_span(view: View, source: Source, since: Point | None, until: Point | Non
 
 def _of_transactions(view: View, source: Source, txns: Sequence[Point]) -> Scope:
     ends = [cut_at(view, source, txn, within_log=True).seq for txn in txns]
-    scope = Scope(source, [(end - source.unit, end) for end in ends], False)
-    if source.notation == Notation.LISTED:
-        ids, stretches = quoting.texts(map(str, txns)), []
-        for segments in view.all_segments(source):
-            txn = txn_sql(source, frozenset().union(*(segment.fields for segment in segments)))
-            stretches += view.fetch(
-                f"SELECT {txn}, min({SEQ}) - 1, max({SEQ}) FROM {view.scan(segments)} WHERE {txn} IN {ids} GROUP BY ALL"
-            )
-        if {txn for txn, _, _ in stretches} == set(map(str, txns)):
-            scope.stretches = [(int(after), int(through)) for _, after, through in stretches]
-            scope.transactions = list(map(str, txns))
-    return scope
+    if not source.scattered:
+        return Scope(source, [(end - source.unit, end) for end in ends], False)
+    stretches, ids = zip(*(_scattered(view, source, end) for end in ends), strict=True)
+    return Scope(source, list(stretches), False, ids)
+
+
+def _scattered(view: View, source: Source, end: int) -> tuple[Stretch, str]:
+    """The extent and the id of the transaction that ends there. Far off, its id may have been another's."""
+    after = max(end - LONGEST_TRANSACTION * STEPS, -1)
+    chains = ([s for s in chain if s.last > after and s.first <= end] for chain in view.all_segments(source))
+    selects = [
+        f"SELECT {txn_sql(source, frozenset().union(*(s.fields for s in chain)))} AS txn, {SEQ} AS seq "
+        f"FROM {view.scan(chain)} WHERE {between(after, end)}"
+        for chain in filter(None, chains)
+    ]
+    latest = f"SELECT max(seq), min(seq), txn FROM ({quoting.union(selects)}) GROUP BY txn ORDER BY 1 DESC LIMIT 1"
+    found = [(c.seq, c.seq, c.txn) for c in source.schema_changes if after < c.seq <= end]
+    _, first, txn = max([*found, *(view.fetch(latest) if selects else ())], key=itemgetter(0), default=(0, end, ""))
+    return (int(first) - 1, end), txn or ""
 
 
 def _lives(view: View, scope: Scope, names: set[str]) -> Iterator[Life]:
@@ -145,18 +156,20 @@ def _lives(view: View, scope: Scope, names: set[str]) -> Iterator[Life]:
     yield from dict.fromkeys(life for life, v in bearers if v.end == NEVER or scope.overlaps(v.start, v.end - 1))
 
 
-def _targets(view: View, scope: Scope, names: set[str]) -> list[Target]:
-    asked = list(_lives(view, scope, names))
-    changed = [life for life in asked if _has_changes(view, scope, life)]
+def _targets(view: View, scope: Scope) -> list[Target]:
+    changed = [life for life in scope.asked if _has_changes(view, scope, life)]
     reached = [life for life in _lives(view, scope, set(view.named)) if set(changed) & _ancestors(life, set())]
-    lives = sorted(dict.fromkeys(changed + reached), key=lambda life: len(_ancestors(life, set()) - {life}))
-    return [Target(life, life in asked) for life in lives]
+    lives = sorted(dict.fromkeys(changed + reached), key=lambda life: len(_ancestors(life, set(), view) - {life}))
+    return [Target(life, life in scope.asked) for life in lives]
 
 
-def _ancestors(life: Life, found: set[Life]) -> set[Life]:
-    for parent in set(life.parents.values()) - found:
+def _ancestors(life: Life, found: set[Life], view: View | None = None) -> set[Life]:
+    """The tables whose cascades are derived into this one and, given a view, all that it is known to refer to."""
+    endings = tuple(f".{name.rpartition('.')[2]}" for name in life.versions[-1].parents)
+    named = {each[-1][0] for name, each in view.named.items() if f".{name}".endswith(endings)} if view else set()
+    for parent in {*life.parents.values(), *named} - found:
         found.add(parent)
-        _ancestors(parent, found)
+        _ancestors(parent, found, view)
     return found
 
 
@@ -176,23 +189,3 @@ def _has_changes_above(view: View, scope: Scope, life: Life) -> Iterator[bool]:
 def truncations(life: Life) -> list[int]:
     table_id = life.versions[0].table_id
     return [c.seq for c in life.source.schema_changes if c.table_id == table_id and c.kind == "truncate"]
-
-
-def _check_the_log(view: View, scope: Scope, names: set[str]) -> None:
-    source, lives = scope.source, dict.fromkeys([*_lives(view, scope, names), *(t.life for t in scope.targets)])
-    log_start = source.spans[0].start if source.spans else 0
-    for life in lives:
-        name = life.versions[-1].name
-        for doubt in life.doubts:
-            unseen = doubt.start, max(doubt.start, doubt.unseen_until)
-            if unseen[1] <= log_start:
-                if scope.after <= 0 < log_start:
-                    scope.note(f"The log begins after that point, so earlier changes to {name} are not undone.")
-            elif scope.overlaps(*unseen):
-                scope.lacks(name, f"{doubt.cause} ({span_of(source, doubt)})", doubt.remedy)
-            elif doubt.start > scope.after and any(target.life is life for target in scope.targets):
-                scope.note(f"Later edits of {name} may be missing from the conflicts: {doubt.cause}.")
-    ids = {life.versions[0].table_id for life in lives}
-    for change in source.schema_changes:
-        if change.table_id in ids and change.kind != "truncate" and scope.overlaps(change.seq, change.seq):
-            scope.note(f"Schema changes are not undone: {change.kind} of {change.table}.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cdckit.model.schema import Constant
+from cdckit.model.schema import Constant, Native
 
 INTEGER_BYTES = {"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
 TEXTS = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtext"})
@@ -80,6 +80,10 @@ class ColumnDefinition:
     auto_increment: bool = False
     virtual: bool = False  # generated when read, not stored
     on_update: bool | None = field(default=None, compare=False)  # CURRENT_TIMESTAMP; only DDL tells
+
+    @property
+    def native(self) -> Native:
+        return Native(self.type.name, self.type.charset, self.generated is not None, self.on_update)
 
 
 @dataclass(frozen=True, slots=True)

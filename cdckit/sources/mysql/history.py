@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from cdckit.model.schema import Column, Inherited, Native, Version
+from cdckit.model.schema import Column, Inherited, Version
 from cdckit.model.timeline import STEPS, Doubt, Reversal, SchemaChange
 from cdckit.sources.mysql.alter import Altered, Mismatch, alter
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
@@ -191,8 +191,7 @@ def _columns(
             altered.origins[position] if altered else (alike.get((defined.name, type)), Inherited.UNKNOWN)
         )
         column_id = next(ids) if origin is None else earlier[origin].id
-        generated, guessed = defined.generated is not None, bool(known.problem)
-        native = Native(defined.type.name, defined.type.charset, generated, defined.on_update, guessed)
+        native = replace(defined.native, guessed=bool(known.problem))
         columns.append(Column(column_id, defined.name, type, defined.default, inherited, native=native))
     return tuple(columns)
 
