@@ -41,12 +41,12 @@ def transactions(view: View, since: Point | None = None, until: Point | None = N
 def _of_source(view: View, source: Source, after: int, through: int) -> str:
     """Each kind of file tells its part of a transaction, and one grouping puts the parts together."""
     sums = {name: f"coalesce(sum({name}), 0)::BIGINT" for name in _COUNTS}
-    texts = "list_transform(list_sort(list(DISTINCT (turn, text)) FILTER (text NOTNULL)), lambda pair: pair[2])"
+    texts = "list_transform(list_sort(list((turn, text)) FILTER (text NOTNULL)), lambda pair: pair[2])"
     took = f"epoch_us({TS}) - epoch_us({model.BEGAN})"
     columns = {
         **{"_ts": f"max({TS})", "_txn": "max(txn)", "_position": "max(position)", "rows": " + ".join(sums.values())},
         **sums,
-        "tables": "list_sort(list_distinct(list(name)))",
+        "tables": "coalesce(list_sort(list_distinct(list(name) FILTER (name NOTNULL))), [])",
         "bytes": f"max({model.BYTES})",
         "duration": f"to_microseconds(max(CASE WHEN {took} < 0 THEN 0 ELSE {took} END))",
         "thread": f"nullif(max({model.THREAD}), 0)",
@@ -68,13 +68,14 @@ def _parts(view: View, source: Source, after: int, through: int) -> Iterator[str
         [segment for segment in view.segments(source, kind) if segment.last > after and segment.first <= through]
         for kind in (TRANSACTIONS, STATEMENTS)
     )
-    ddl = [
-        (commit, step // source.unit, step, c.ts, c.txn, show_position(source, c.seq), c.table, c.statement)
-        for c in source.schema_changes
-        for commit, step in [divmod(c.seq, STEPS)]
-        if after < c.seq <= through
-    ]
-    yield listing(_PART_TYPES, [(*row, *[None] * (len(_PART_TYPES) - len(row))) for row in ddl])
+    ddl, told = [], set()
+    for change in (change for change in source.schema_changes if after < change.seq <= through):
+        commit, step = divmod(change.seq, STEPS)
+        stamp = (commit, step // source.unit, step, change.ts, change.txn, show_position(source, change.seq))
+        row = (*stamp, change.table, None if change.seq in told else change.statement)  # once for all its tables
+        ddl.append((*row, *[None] * (len(_PART_TYPES) - len(row))))
+        told.add(change.seq)
+    yield listing(_PART_TYPES, ddl)
     if listed:
         own = ", ".join([identified(frozenset().union(*(s.fields for s in listed))), *_LISTED])
         yield f"SELECT {own} FROM {view.scan(listed)} WHERE {span}"

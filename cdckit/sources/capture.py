@@ -40,6 +40,10 @@ def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summar
     for file in found:
         if file.path.suffix not in _SIDE_FILES:
             files[_CAPTURED if feed.librarian.is_done(file) else _kind(file, options)].append(file)
+    log_folders = {file.path.parent for file in files[binlog.KIND]}
+    for stray in [file for file in files[_FEED] if not file.named and file.path.parent in log_folders]:
+        files[_FEED].remove(stray)  # backup tools leave JSON of their own beside binlogs
+        files[_OTHER].append(stray)
     new = [*files[binlog.KIND], *files[_FEED]]
     if not new and not files[_CAPTURED]:
         place = found[0].path.parent if len(found) > 1 else found[0].path if found else None
@@ -53,8 +57,8 @@ def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summar
     if count := len(files[_CAPTURED]):
         summary.notes.append(f"{count:,} file{' was' if count == 1 else 's were'} captured before, and not read again.")
     others = [file.path.name for file in files[_OTHER] if file.path.suffix != ".sql"]
-    if others and (files[_FEED] or files[_CAPTURED]):
-        summary.notes.append(f"Passed over, as neither a feed nor a binlog: {some_of(others)}.")
+    if others:
+        summary.notes.append(f"Passed over, as not part of a log or a feed: {some_of(others)}.")
     return summary
 
 
