@@ -112,6 +112,7 @@ def show_position(source: Source, seq: int) -> str:
     if source.notation == Notation.HLC:
         return f"{seq // STEPS}.{seq % STEPS // RANKS:010d}"
     if source.notation == Notation.LISTED:
-        return next((c.position for c in source.schema_changes if c.seq == seq and c.position), f"_seq {seq}")
+        unlisted = dict(source.landmarks).get(seq // STEPS, f"_seq {seq}")
+        return next((c.position for c in source.schema_changes if c.seq == seq and c.position), unlisted)
     number, offset = divmod(seq // STEPS, 2**OFFSET_BITS)
     return f"{source.log_name}.{number:06d}:{offset}"

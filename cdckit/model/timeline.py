@@ -109,6 +109,7 @@ class Source:
     resolved: int | None = None  # the time up to which it has promised that nothing is still to come
     dialect: str | None = None  # of its SQL: "mysql", "postgres", "yugabyte" or "cockroach"
     scattered: bool = False  # a transaction may have several commits, which only its id joins
+    landmarks: tuple[tuple[int, str], ...] = ()  # the positions of some commits, where the notation is LISTED
 
     @property
     def unit(self) -> int:
