@@ -15,8 +15,7 @@ from tests.outputs.warehouses import actions
 
 TABLES = ("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
 CHANGES = {
-    "append": ["INSERT INTO t (v) VALUES (1)"],
-    "fill": ["ALTER TABLE t ADD c{n} INT DEFAULT 3", "INSERT INTO t (v) VALUES (1)"],
+    "fill and append": ["ALTER TABLE t ADD c{n} INT DEFAULT 3", "INSERT INTO t (v) VALUES (1)"],
     "reload": ["INSERT INTO t (v) VALUES (1), (2)", "DELETE FROM t LIMIT 1"],
     "rebuild": ["ALTER TABLE t MODIFY v DECIMAL({n}, 0)", "INSERT INTO t (v) VALUES (1)"],
     "create": ["CREATE TABLE u{n} SELECT 1 AS v"],

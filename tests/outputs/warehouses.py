@@ -88,7 +88,7 @@ def _strictly(execute):
         assert not (self.in_transaction and verb in ("CREATE", "ALTER", "DROP", "PUT")), "DDL would commit"
         assert not re.search("ALTER COLUMN|PRIMARY KEY", sql), "Snowflake would not do as fakesnow does"
         if verb == "PUT":
-            files = re.match(r"PUT 'file://(.*?)' @", sql)[1]
+            files = re.match(r"PUT 'file://(.*?)' ", sql)[1]
             types = {row[1] for row in duckdb.sql(f"DESCRIBE FROM read_parquet('{files}')").fetchall()}
             assert not [type for type in types if re.search(r"^U|INTERVAL|\[|JSON", type)], "Snowflake would misread"
         return execute(self, sql)

@@ -99,12 +99,13 @@ class Snowflake(Target):
 
     def staging(self, name: str, files: Sequence[Path], types: Mapping[str, str]) -> Staging:
         table, stage = self.table(name), f"{self._place}.{self.spell(name)}"
+        location = f"@{stage}" if re.fullmatch(r'[\w$".]+', stage, re.ASCII) else self.text(f"@{stage}")
         columns = ", ".join(f"{c} {self.column_type(type).replace('VARIANT', 'VARCHAR')}" for c, type in types.items())
         before = (
             f"CREATE TEMPORARY STAGE {stage}",
-            *(f"PUT {self.text(f'file://{file.as_posix()}')} @{stage} AUTO_COMPRESS = FALSE" for file in files),
+            *(f"PUT {self.text(f'file://{file.as_posix()}')} {location} AUTO_COMPRESS = FALSE" for file in files),
             f"CREATE TRANSIENT TABLE {table} ({columns})",
-            f"COPY INTO {table} FROM @{stage} {_PARQUET} MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE PURGE = TRUE",
+            f"COPY INTO {table} FROM {location} {_PARQUET} MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE PURGE = TRUE",
         )
         return Staging(table, before, (f"DROP TABLE IF EXISTS {table}",))
 
