@@ -111,3 +111,18 @@ def test_parquet_families_need_a_key(store, tmp_path):
     store.capture(tmp_path / "*.parquet", key="id")
     assert rows(store, "t") == [{"id": 1, "a": float("inf"), "raw": b"\0", "b": None}]
     assert ops(store, "t") == {"insert": 2, "update": 1}
+
+
+def test_keys_alone_give_no_state(store, save):
+    store.capture(save(["[1]\t", "[2]\t"]), table="t")
+    with pytest.raises(cdckit.IncompleteHistory, match="key_only"):
+        store.table("t").as_of()
+
+
+def test_the_enriched_envelope_with_its_schema(store, save):
+    fields = [{"field": "after", "fields": [{"field": "day", "type": "string", "name": "date"}]}]
+    source = {"origin": "cockroachdb", "table_name": "t", "primary_keys": ["z", "day"], "ts_hlc": hlc(1)}
+    row = {"day": "2026-01-05", "z": 1}
+    value = {"payload": {"after": row, "op": "c", "source": source, "ts_ns": 1}, "schema": {"fields": fields}}
+    store.capture(save([keyed({"payload": row, "schema": {}}, value)]))
+    assert (store.table("t").key, store.table("t").schema) == (("z", "day"), {"z": "BIGINT", "day": "DATE"})

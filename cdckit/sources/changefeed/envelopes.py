@@ -1,12 +1,13 @@
 """Read a changefeed's messages, in the wrapped, bare, row and enriched envelopes."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import structs
 
 from cdckit.model.changes import TIMESTAMP, TS
 from cdckit.model.jit import Ints
@@ -107,6 +108,7 @@ def _by_table(
     image = metadata["after"] if wrapped else records.value
     image.require((image.kinds == tp.OBJECT) | ~image.valued, "its row is not a JSON object")
     time = metadata["updated"].otherwise(source["ts_hlc"]).otherwise(metadata["mvcc_timestamp"])
+    time = time.otherwise(source["mvcc_timestamp"])
     codes = metadata.digests(["topic"]) + source.digests(["table_name"]) + 2 * records.channels.codes + time.valued
     if records.schema is not None:
         codes += records.schema.starts << 32
@@ -122,11 +124,11 @@ def _by_table(
         for inner, columns in image[rows].groups():
             part = within(rows, inner)
             columns.pop(_METADATA, None)
-            messages = _messages(records[part], metadata.of(part), time[part], columns, wrapped, *named)
-            messages.channels, primary_keys = [channel], source["primary_keys"].load(first)
-            if primary_keys and not messages.shape.key_parts:
-                messages.key = tuple(primary_keys)
-            yield messages
+            own = metadata.of(part)
+            messages = _messages(records[part], own, time[part], columns, wrapped, *named)
+            columns = columns or own["before"].members()
+            keys = own["key"] if own["key"].valued.all() else records.key[part]
+            yield _with_key(messages, keys, source["primary_keys"].load(first) or (), columns, channel)
 
 
 def _messages(
@@ -159,28 +161,35 @@ def _messages(
         ms.ARRIVAL: arrow(records.value.arrivals),
         TS: arrow(wall // 1000, TIMESTAMP) if timed else pa.nulls(count, TIMESTAMP),
     }
-    key, parts = _key(metadata["key"] if metadata["key"].valued.all() else records.key)
     types = _connect_types(records.schema.load()) if records.schema is not None else {}
-    shape = Shape(tuple((name, types.get(name)) for name in columns), family, len(parts))
-    messages = Messages(TIMED if timed else UNTIMED, table, shape, fields, [], key=key)
+    shape = Shape(tuple((name, types.get(name)) for name in columns), family)
+    messages = Messages(TIMED if timed else UNTIMED, table, shape, fields, [])
     messages.add_cells(columns, old if has_row else {}, ~np.isin(actions, (ms.DELETE, ms.ERASE)))
-    messages.add_cells({ms.key_part(index): part for index, part in enumerate(parts)}, {}, np.zeros(count, np.bool_))
-    messages.key_matches = [{name for name, cells in columns.items() if _mirrors(cells, part)} for part in parts]
     return messages
 
 
+def _with_key(messages: Messages, keys: Json, stated: Sequence[str], columns: Members, channel: Channel) -> Messages:
+    names, parts = _key(keys, stated)
+    cells = {ms.key_part(index): part for index, part in enumerate(parts)}
+    messages.add_cells(cells, {}, np.zeros(len(keys), np.bool_))
+    matches = [{name for name, cells in columns.items() if _mirrors(cells, part)} for part in parts]
+    shape = structs.replace(messages.shape, key_parts=len(parts))
+    return replace(messages, shape=shape, channels=[channel], key=names, key_matches=matches)
+
+
 def _mirrors(cells: Json, part: Json) -> bool:
-    return cells.load() == part.load() and bool((cells.equals(part) | ~cells.sent).all())
+    return (not cells.sent[0] or cells.load() == part.load()) and bool((cells.equals(part) | ~cells.sent).all())
 
 
-def _key(keys: Json) -> tuple[tuple[str, ...], list[Json]]:
+def _key(keys: Json, stated: Sequence[str]) -> tuple[tuple[str, ...], list[Json]]:
     """The key's names, if it has them, and its parts."""
     if not keys.valued.any():
-        return (), []
+        return tuple(stated), []
     keys.require(keys.valued & (keys.kinds == keys.kinds[0]) & (keys.kinds >= tp.ARRAY), "its key is missing or odd")
     if keys.kinds[0] == tp.OBJECT:
         members = key_members(keys)
-        return tuple(sorted(members)), [members[name] for name in sorted(members)]
+        names = tuple(stated if members.keys() == set(stated) else sorted(members))
+        return names, [members[name] for name in names]
     parts, counts = keys.elements()
     keys.require(counts == counts[0], "its key has another length than the table's other keys")
     return (), [parts[index :: counts[0]] for index in range(counts[0])]

@@ -33,9 +33,16 @@ def messages(file: InputFile) -> Iterator[pa.Array]:
         schema = parquet.schema_arrow
         if not set(_EVENT_TYPES) & set(schema.names):
             raise BadInput("this Parquet file is not a changefeed's: it has no __crdb__event_type column.", file.label)
+        columns = map(parquet.schema.column, range(len(parquet.schema)))
+        enums = {column.path.partition(".")[0] for column in columns if column.logical_type.type == "ENUM"}
+        for index, field in enumerate(schema):  # Arrow reads labels as bytes
+            if field.name in enums:
+                schema = schema.set(
+                    index, field.with_type(pa.list_(pa.string()) if field.type.num_fields else pa.string())
+                )
         message = _message(schema, decimals)
         for batch in parquet.iter_batches(_BATCH):
-            rows = pa.table(batch.columns, [f"c{index}" for index in range(len(schema))])
+            rows = pa.table(batch.cast(schema).columns, [f"c{index}" for index in range(len(schema))])
             yield compute(message, rows)
     except (*MISFITS, OSError, IndexError) as error:
         raise BadInput(f"this Parquet file cannot be read ({error}). Copy it again.", file.label) from error

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cdckit.model.buffers import from_strings, gather
+from cdckit.model.buffers import gather
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import spans
 from cdckit.sources.feeds.arrays import Unreadable, recode, whole
-from cdckit.sources.feeds.framing import BLOCK, LARGEST_RECORD, NOISE, Listener, check_utf8, too_large
+from cdckit.sources.feeds.framing import BLOCK, LARGEST_RECORD, NOISE, Listener, check_utf8, parse_checked, too_large
 from cdckit.sources.feeds.nodes import Json, Malformed
 from cdckit.sources.feeds.readings import Reading
 from cdckit.sources.feeds.records import Channel, Labels, Records
@@ -114,6 +114,4 @@ def _json(texts: pa.Array, arrivals: Ints) -> Json:
         decoded = recode(spans.from_bytea, _nullable(texts), pa.large_string())
     except Unreadable as error:
         raise Malformed("its key or value is not bytes in hex or escape form", arrivals[error.index]) from None
-    data, offsets = from_strings(decoded)
-    check_utf8(data[: offsets[-1]], lambda place: arrivals[np.searchsorted(offsets, place, "right") - 1])
-    return Json.parse(decoded, arrivals)
+    return parse_checked(decoded, arrivals)

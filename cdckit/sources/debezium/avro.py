@@ -2,42 +2,42 @@
 
 import base64
 import json
-import math
 import zlib
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, cast
 
 import fastavro
-import msgspec
 import pyarrow as pa
 
 from cdckit.model.errors import BadInput
+from cdckit.sources.debezium.avro_text import Program
 from cdckit.sources.files import InputFile
 
-_BATCH = 1 << 14
+_BATCH_BYTES = 1 << 20
 _CONNECT_TYPES = {"int": "int32", "long": "int64", "record": "struct", "enum": "string", "fixed": "bytes"}
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-_DAMAGE = (ValueError, EOFError, KeyError, IndexError, zlib.error, fastavro.schema.SchemaParseException)
+_DAMAGE = (ValueError, EOFError, LookupError, RecursionError, zlib.error, fastavro.schema.SchemaParseException)
 
 
 def messages(file: InputFile) -> Iterator[pa.Array]:
     try:
         with file.open() as (stream, _):
-            blocks = fastavro.block_reader(_Forward(stream))  # type: ignore[arg-type]
-            # Without logical types, values come as they were written.
-            written = json.loads(blocks.metadata["avro.schema"], object_hook=_without_logical_type)
-            parsed, schema = fastavro.parse_schema(written), _as_connect(written, {})
-            opening = b'{"schema":' + msgspec.json.encode(schema) + b',"payload":'
-            has_floats = any(name in blocks.metadata["avro.schema"] for name in ('"float"', '"double"'))
-            events = (
-                fastavro.schemaless_reader(cast(Any, block).bytes_, parsed)
-                for block in blocks
-                for _ in range(block.num_records)
-            )
-            while batch := list(islice(events, _BATCH)):
-                texts = map(msgspec.json.encode, map(_with_named_numbers, batch) if has_floats else batch)
-                yield pa.array([opening + text + b"}" for text in texts], pa.large_binary())
+            blocks = fastavro.block_reader(cast(Any, _Forward(stream)))
+            written = json.loads(blocks.metadata["avro.schema"])
+            schema = _as_connect(written, {})
+            if after := [
+                field for field in schema.get("fields", ()) if field["field"] == "after" and "fields" in field
+            ]:
+                schema["fields"] = after  # it goes with every event, so leave out what is not used
+            program = Program(written, f'{{"schema":{json.dumps(schema, separators=(",", ":"))},"payload":', "}")
+            content, count = bytearray(), 0
+            for block in blocks:
+                content += cast(Any, block).bytes_.getvalue()
+                count += block.num_records
+                if len(content) >= _BATCH_BYTES:
+                    yield program.run(bytes(content), count)
+                    content, count = bytearray(), 0
+            if count:
+                yield program.run(bytes(content), count)
     except _DAMAGE as error:
         raise BadInput(f"this Avro file cannot be read ({error}). Copy it again.", file.label) from error
 
@@ -55,18 +55,6 @@ class _Forward:
 
     def tell(self) -> int:
         return self._position
-
-
-def _without_logical_type(node: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in node.items() if name != "logicalType"}
-
-
-def _with_named_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_named_numbers(member) for name, member in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_named_numbers, value))
-    return _NOT_FINITE[repr(value)] if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _as_connect(avro: Any, named: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def _shows_only_time(members: Members) -> bool:
         "status",
         "id",
         "event_count",
+        "data_collections",
     }
 
 
@@ -100,6 +101,8 @@ def _of_one_table(
         return
     transaction = flattened.transaction(envelope) if is_flat else envelope["transaction"].members()
     places = places_of(feed, source, transaction, actions == ms.SNAPSHOT, actions == ms.CHUNK)
+    if feed.ordering != Ordering.TIME:  # a chunk bears the time it was sent, which may be after later commits
+        places.micros = np.where(markers == _INCREMENTAL, -1, places.micros)
     yield from (Notice(feed, table, places.statement(row)) for row in np.flatnonzero(actions == _TRUNCATE).tolist())
     emitted, unit = micros_in(envelope)
     fields = places.fields() | {

@@ -97,8 +97,6 @@ def places_of(feed: Feed, source: Members, transaction: Members, snapshot: Mask,
     if feed.ordering != Ordering.ARRIVAL:
         places.orders = np.where(snapshot | (chunk & (feed.ordering == Ordering.BINLOG)), -1, places.orders)
         places.rows = np.where(snapshot | chunk, 0, places.rows)
-    # A chunk bears the time when it was sent, which may be later than that of the commits after it.
-    places.micros = np.where(chunk & (feed.ordering != Ordering.TIME), -1, places.micros)
     return places
 
 

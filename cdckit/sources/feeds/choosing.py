@@ -18,7 +18,7 @@ def choose_codec(embedded: Codec | None, field: Field | None, seen: Sightings) -
     codec, declared = embedded, field and field.codec
     if declared and (embedded is None or (embedded.type, declared.type) == ("BIGINT", "UBIGINT")):
         codec = declared
-    elif declared and embedded == TEXT and declared.type.startswith("DECIMAL"):
+    elif declared and embedded in (TEXT, Codec("DECIMAL")) and declared.type.startswith("DECIMAL"):
         codec = structs.replace(declared, form=Form.PLAIN)
     if codec is None:
         return inferred(seen)

@@ -70,6 +70,9 @@ class Doubter:
         for chapter in chapters:
             if (effect := chapter.stage.effect) and effect.lost:
                 yield chapter.version.start, end, effect.lost, "Capture a new snapshot."
+        table = self.facts.table(chapters[0].table)
+        if ms.EMPTY_DELETES in table.traits and not any(shape.columns for shape in table.shapes):
+            yield start, end, "its messages have only keys", "Capture a feed whose envelope is not key_only."
         if self._is_unfinished(chapters):
             yield start, end, "the last rows of its snapshot are missing", "Capture the rest of the topic."
         # An incremental snapshot is taken to have sent every row by its last chunk.
@@ -116,5 +119,6 @@ class Doubter:
         name = hashlib.sha256(paths.encode()).hexdigest()[:16]
         epochs = [(chapter.stage.layout, chapter.segments) for chapter in chapters]
         known = self.facts.strangers
+        self.spool.tidy()
         self.searched[name] = known[name] if name in known else first_stranger(epochs, self.writer, self.spool)
         return self.searched[name]

@@ -6,7 +6,7 @@ import pyarrow as pa
 from cdckit.model import changes
 from cdckit.model.changes import ABSENT, ASSIGNED, CELLS, COMMIT, OP, STEP, TS
 from cdckit.model.jit import Ints
-from cdckit.model.timeline import seq_of
+from cdckit.model.timeline import STEPS, seq_of
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import Mask, arrow, numbers, present, starts_of, whole
 from cdckit.sources.feeds.conforming import Conformer, states_of
@@ -64,6 +64,10 @@ def finish(
     note.guessed = first((actions == ms.BARE) & deletes & (layout.null_rows == NullRows.PROBABLY_DELETE))
     if feed.ordering not in (Ordering.ARRIVAL, Ordering.TABLET):
         note.untimed = first((actions == ms.ERASE) & ~present(whole(rows[TS])))
+    if changes.POSITION in names:
+        noted = [commits[0], commits[-1], *(seq // STEPS for seq in (note.needs_key, note.untimed) if seq)]
+        texts = (rows[changes.POSITION][int(np.searchsorted(commits, at, "right")) - 1].as_py() for at in noted)
+        note.landmarks = [(int(commit), text) for commit, text in zip(noted, texts, strict=True) if text]
     return pa.table(batch)
 
 

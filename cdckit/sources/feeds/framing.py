@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from cdckit.model.buffers import allocate, to_strings
+from cdckit.model.buffers import allocate, from_strings, to_strings
 from cdckit.model.jit import Bytes, Ints
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import PADDING
@@ -55,6 +55,13 @@ def check_utf8(text: Bytes, arrival_at: Callable[[int], int]) -> None:
             text.tobytes().decode()
         except UnicodeDecodeError as error:
             raise Malformed("this is not UTF-8 text", arrival_at(error.start), "Save the feed as UTF-8.") from None
+
+
+def parse_checked(texts: pa.Array, arrivals: Ints) -> Json:
+    """Of bytes that may not be UTF-8."""
+    data, offsets = from_strings(texts)
+    check_utf8(data[: offsets[-1]], lambda place: arrivals[np.searchsorted(offsets, place, "right") - 1])
+    return Json.parse(texts, arrivals)
 
 
 class _Block:

@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from cdckit.model.jit import Ints
 from cdckit.sources.changefeed import cloud, shell
-from cdckit.sources.feeds.framing import Framer, Listener
+from cdckit.sources.feeds.framing import Framer, Listener, parse_checked
 from cdckit.sources.feeds.messages import Finding
-from cdckit.sources.feeds.nodes import Json
 from cdckit.sources.feeds.readings import Librarian
 from cdckit.sources.feeds.records import Channel, Labels, Records
 from cdckit.sources.feeds.routing import decode
@@ -75,5 +74,5 @@ def _as_json(file: InputFile) -> Iterator[pa.Array]:
 
 
 def _records_of(texts: pa.Array, arrivals: Ints, channel: Channel) -> Records:
-    values = Json.parse(texts, arrivals)
+    values = parse_checked(texts, arrivals)
     return Records(values, values.where(~values.sent), Labels(np.zeros(len(values), np.int64), [channel]))

@@ -40,7 +40,8 @@ class Layout(Struct, frozen=True):
 
     @property
     def hidden(self) -> set[str]:
-        return {*self.markers.values(), *(name for index, name in enumerate(self.key) if name == key_part(index))}
+        unnamed = {name for index, name in enumerate(self.key) if name == key_part(index)}
+        return {*self.markers.values(), *(unnamed if len(unnamed) < len(self.columns) else ())}
 
     @property
     def fields(self) -> dict[str, Fields]:
@@ -59,6 +60,7 @@ class Note(Struct, omit_defaults=True):
     guessed: int | None = None
     untimed: int | None = None
     last_chunk: int | None = None
+    landmarks: list[tuple[int, str]] = []  # the positions of its first and last commits, and of those above
 
 
 def note_of(segment: Segment) -> Note:

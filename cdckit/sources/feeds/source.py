@@ -16,6 +16,7 @@ from cdckit.sources.feeds.create_table import read_tables
 from cdckit.sources.feeds.declared import Declared, look_up
 from cdckit.sources.feeds.doubts import Doubter
 from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.layout import note_of
 from cdckit.sources.feeds.messages import Dialect, Feed, Messages, Ordering
 from cdckit.sources.feeds.spool import Held, Spool
 from cdckit.sources.feeds.tables import Batch, TableUpdate
@@ -116,6 +117,7 @@ class FeedSource:
             spans=(Span(min(seqs), max(seqs), min(timed, default=None), max(timed, default=None)),),
             versions=tuple(chapter.version for chapters in history.lives.values() for chapter in chapters),
             schema_changes=tuple(changes),
+            landmarks=tuple(dict(mark for segment in segments for mark in note_of(segment).landmarks).items()),
             resolved=min(facts.resolved.values(), default=None),
         )
 

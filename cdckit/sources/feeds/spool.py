@@ -14,7 +14,7 @@ import pyarrow as pa
 
 WORKERS = min(os.cpu_count() or 1, 8)
 STRIDE = 4096  # rows; the least that is read back from disk
-IN_MEMORY = 400 << 20
+IN_MEMORY = 288 << 20
 
 _Result = TypeVar("_Result")
 
@@ -29,6 +29,11 @@ class Spool:
     def close(self) -> None:
         self.workers.shutdown(cancel_futures=True)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def tidy(self) -> None:
+        """Each pass wants memory in other sizes than the one before, so a large capture hands back what is free."""
+        if self.folder.exists():
+            pa.default_memory_pool().release_unused()
 
     def reserve(self, size: int) -> bool:
         with self._lock:

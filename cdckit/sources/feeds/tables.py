@@ -70,6 +70,7 @@ class TableUpdate:
         if moved or not add_runs(self._table, self._sightings(batches)):
             batches, self._table.runs = batches + self._unstore(self.segments), []
             add_runs(self._table, self._sightings(batches))
+        self._spool.tidy()
         stages = plan(self._facts, self._name, effects)
         starts = [stage.seq for stage in stages]
         homes = {segment.path: bisect_right(starts, segment.first) - 1 for segment in self.segments}
@@ -79,6 +80,7 @@ class TableUpdate:
         for found in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
             for number, piece in found:
                 by_stage[number].append(piece)
+        self._spool.tidy()
         for number, pieces in by_stage.items():
             self._merge(
                 pieces, stages, number, [segment for segment in self.segments if homes.get(segment.path) == number]
