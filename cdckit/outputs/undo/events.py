@@ -1,7 +1,8 @@
-"""SQL for the changes to undo, and the later ones that bear on them: newest first, with their values as literals."""
+"""The changes to undo, and the later ones that bear on them: newest first, with their values as literals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cdckit.model import changes as model
 from cdckit.model.changes import CELLS, COMMIT, MOVED, OP, ORIGIN, SENT, STEP, TS
@@ -10,6 +11,7 @@ from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation
 from cdckit.outputs.undo.dialect import Dialect
 from cdckit.outputs.undo.scope import Scope, Target, truncations
+from cdckit.outputs.undo.sorter import Sorter
 from cdckit.outputs.undo.statements import BLANK, UNKNOWN
 from cdckit.query import quoting
 from cdckit.query.as_of import rows_at
@@ -27,6 +29,11 @@ TRUNCATE, ARRIVAL = -1, -2
 _CODES = {**{op: code for code, op in enumerate(model.OPS)}, "arrival": ARRIVAL}
 _OPS = f"CASE {OP} {' '.join(f'WHEN {op!r} THEN {code}' for op, code in _CODES.items())} END"
 _MASK_BITS = 63
+_EVENT_TYPES = {
+    **{"target": "INTEGER", "op": "TINYINT", **dict.fromkeys(("chosen", "contested", "derived"), "BOOLEAN")},
+    **dict.fromkeys((COMMIT, STEP, "turn"), "BIGINT"),
+    **dict.fromkeys(("label", "literals", "old_literals"), "VARCHAR"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,30 +50,35 @@ class _Part:
     has_arrivals: bool = False
 
 
-def events_sql(view: View, scope: Scope, dialect: Dialect) -> str | None:
-    """Columns: target, op, chosen, contested, derived, the cause's place, a label, the row, and an update's old values.
+def events(view: View, scope: Scope, dialect: Dialect) -> Iterator[tuple[Any, ...]]:
+    """Each has its target's number, op, chosen, contested, derived, its place, a label, the row and the old values.
 
     A change is contested where a later one that stays may have touched the same cells. Others need no bookkeeping.
     """
     parts = {target: list(_parts(view, scope, target)) for target in scope.targets}
     causes = [f"SELECT {COMMIT}, {STEP} {p.source} WHERE _chosen" for t in parts if t.asked for p in parts[t]]
-    selects: list[str] = []
-    for number, (target, own) in enumerate(parts.items()):
-        if not target.asked and causes:
-            caused = f"_chosen AND _derived AND ({COMMIT}, {STEP}) IN ({quoting.union(causes)})"
-            own = [replace(p, source=f"FROM (SELECT * REPLACE ({caused} AS _chosen) {p.source})") for p in own]
-        selects += _of_target(scope, dialect, number, target, own)
-    if not selects:
-        return None
+    with Sorter(_EVENT_TYPES) as sorter:
+        for number, (target, own) in enumerate(parts.items()):
+            if not target.asked:
+                caused = (
+                    f"_chosen AND _derived AND ({COMMIT}, {STEP}) IN ({quoting.union(causes)})" if causes else "false"
+                )
+                own = [replace(p, source=f"FROM (SELECT * REPLACE ({caused} AS _chosen) {p.source})") for p in own]
+            _gather(sorter, scope, dialect, number, target, own)
+        columns = f"target, op, chosen, contested, derived, hash({COMMIT}, {STEP}), label, literals, old_literals"
+        yield from sorter.sorted(columns, _order(scope))
+
+
+def _order(scope: Scope) -> str:
+    if scope.source.notation == Notation.HLC:  # a transaction's changes have no order, so take one that keys allow
+        count = len(scope.targets)
+        phase = (
+            f"CASE op WHEN {model.DELETE} THEN target - {count} WHEN {model.INSERT} THEN {count} - target ELSE 0 END"
+        )
+        return f"{COMMIT} DESC, {STEP} // {RANKS} DESC, {phase}, {STEP} DESC"
     # Rows that one delete took with it come back in the order that they went: parents first.
     turn = f"CASE WHEN op = {model.DELETE} AND derived THEN turn - {2**62} ELSE -turn END"
-    order = f"{COMMIT} DESC, {STEP} DESC, derived, target, {turn}"
-    if scope.source.notation == Notation.HLC:  # a transaction's changes have no order, so take one that keys allow
-        phase = f"CASE op WHEN {model.DELETE} THEN target - {len(parts)} WHEN {model.INSERT} THEN {len(parts)} - target"
-        order = f"{COMMIT} DESC, {STEP} // {RANKS} DESC, {phase} ELSE 0 END, {STEP} DESC"
-    place = f"hash({COMMIT}, {STEP})"
-    columns = f"target, op, chosen, contested, derived, {place} AS place, label, literals, old_literals"
-    return f"SELECT {columns} FROM ({quoting.union(selects)}) ORDER BY {order}"
+    return f"{COMMIT} DESC, {STEP} DESC, derived, target, {turn}"
 
 
 def _parts(view: View, scope: Scope, target: Target) -> Iterator[_Part]:
@@ -138,29 +150,26 @@ def _renamed(row: Row, prefix: str) -> tuple[Row, list[tuple[str, str]]]:
     return names, [(name, sql) for i in row for name, sql in zip(names[i], row[i], strict=True) if name and sql]
 
 
-def _of_target(scope: Scope, dialect: Dialect, number: int, target: Target, parts: Sequence[_Part]) -> Iterator[str]:
-    kept = [seq for seq in truncations(target.life) if seq > scope.after]
-    kept = [seq for seq in kept if not (target.asked and scope.overlaps(seq, seq))]
-    for seq in kept:
-        yield (
-            f"SELECT {number} AS target, {TRUNCATE} AS op, false AS chosen, true AS contested, false AS derived, "
-            f"{COMMIT}, {STEP}, 0 AS turn, _label AS label, '' AS literals, '' AS old_literals "
+def _gather(
+    sorter: Sorter, scope: Scope, dialect: Dialect, number: int, target: Target, parts: Sequence[_Part]
+) -> None:
+    later = [seq for seq in truncations(target.life) if seq > scope.after]
+    staying = [seq for seq in later if not (target.asked and scope.overlaps(seq, seq))]
+    for seq in staying:
+        sorter.add(
+            f"SELECT {number}, {TRUNCATE}, false, true, false, {COMMIT}, {STEP}, 0, _label, '', '' "
             f"FROM (SELECT {_truncation(scope, seq)})"
         )
-    hot = _contested_keys(target, parts) if any(part.has_later for part in parts) and not kept else None
-    selects = []
+    if by_key := any(part.has_later for part in parts) and not staying:
+        sorter.run(f"CREATE OR REPLACE TABLE hot AS {_contested_keys(target, parts)}")
     for part in parts:
-        contested = (
-            f"({_key(target, part, part.before)} IN (FROM hot) OR {_key(target, part, part.after)} IN (FROM hot))"
+        # A row that moves makes both of its keys hot, so one of them tells.
+        contested = f"{_key(target, part, part.after)} IN (FROM hot)" if by_key else bool(staying)
+        sorter.add(
+            f"SELECT {number}, {_OPS}, _chosen, contested, _derived, {COMMIT}, {STEP}, _turn, _label, "
+            f"{_literals(dialect, target, part)} "
+            f"FROM (SELECT *, {contested} AS contested {part.source}) WHERE _chosen OR contested"
         )
-        flagged = f"SELECT *, {contested if hot else bool(kept)} AS contested {part.source}"
-        selects.append(
-            f"SELECT {number} AS target, {_OPS} AS op, _chosen AS chosen, contested, _derived AS derived, {COMMIT}, "
-            f"{STEP}, _turn AS turn, _label AS label, {_literals(dialect, target, part)} "
-            f"FROM ({flagged}) WHERE _chosen OR contested"
-        )
-    if selects:
-        yield f"WITH hot AS MATERIALIZED ({hot}) {quoting.union(selects)}" if hot else quoting.union(selects)
 
 
 def _key(target: Target, part: _Part, row: Row) -> str:
@@ -199,7 +208,7 @@ def _literals(dialect: Dialect, target: Target, part: _Part) -> str:
         rows.append(f"CASE WHEN {OP} = 'delete' THEN {old} WHEN {needed} THEN {new} ELSE '' END")
         olds.append(f"CASE WHEN {changed} THEN {old} ELSE '' END")
     joined = f", '{SEPARATOR}', ".join
-    return f"concat({joined(rows)}) AS literals, concat({joined(olds)}) AS old_literals"
+    return f"concat({joined(rows)}), concat({joined(olds)})"
 
 
 def _spelled(dialect: Dialect, target: Target, part: _Part, row: Row) -> Iterator[str]:

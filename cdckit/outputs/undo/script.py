@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any, BinaryIO, TextIO
 
 import msgspec
@@ -12,24 +11,11 @@ from cdckit.model.grid import printable
 from cdckit.model.points import show_time
 from cdckit.model.timeline import NEVER
 from cdckit.outputs.undo.dialect import Dialect, Touched
-from cdckit.outputs.undo.events import ARRIVAL, SEPARATOR, events_sql
+from cdckit.outputs.undo.events import ARRIVAL, SEPARATOR, events
 from cdckit.outputs.undo.rewind import Conflict, Rewinder
 from cdckit.outputs.undo.scope import Scope, Target
 from cdckit.outputs.undo.statements import BLANK, Statements
-from cdckit.query import engine
 from cdckit.query.view import View
-
-_BATCH_ROWS = 8192
-_SORT_MEGABYTES = 384  # beyond this, DuckDB sorts on disk
-
-
-def _events(view: View, scope: Scope, dialect: Dialect) -> Iterator[tuple[Any, ...]]:
-    if (sql := events_sql(view, scope, dialect)) is None:
-        return
-    with closing(engine.connect()) as connection, engine.reporting_failures():  # of its own, for these settings
-        connection.execute(f"SET threads = 2; SET memory_limit = '{_SORT_MEGABYTES}MB'")
-        for batch in connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
-            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 class Script:
@@ -46,21 +32,10 @@ class Script:
     def write(self, view: View) -> None:
         names = [target.version.name for target in self._scope.targets]
         writable: dict[int, bool] = {}
-        arrivals: dict[int, list[str]] = {}
         number, heading, left_at = 0, None, None
-        for index, op, chosen, contested, derived, place, label, literals, old_literals in _events(
-            view, self._scope, self._dialect
-        ):
-            rewinder, row, old = self._rewinders[index], literals.split(SEPARATOR), old_literals.split(SEPARATOR)
-            if op == ARRIVAL:
-                arrivals[index] = row
-                continue
-            if arrived := arrivals.pop(index, None):
-                op, row, old = (
-                    UPDATE,
-                    arrived,
-                    [BLANK if was == now else was for was, now in zip(row, arrived, strict=True)],
-                )
+        changes = _with_moves_joined(events(view, self._scope, self._dialect))
+        for index, op, chosen, contested, derived, place, label, row, old in changes:
+            rewinder = self._rewinders[index]
             if chosen and index not in writable:
                 writable[index] = self._is_writable(self._scope.targets[index])
             if op == UPSERT:
@@ -110,6 +85,20 @@ class Script:
     def _report(self, conflict: Conflict) -> None:
         self.conflicts[conflict.left_out] += 1
         self._log.write(msgspec.json.encode(conflict._asdict()) + b"\n")
+
+
+def _with_moves_joined(found: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    """Split the literals, and make one update of a key change that was sent as a delete and an insert."""
+    arrivals: dict[int, list[str]] = {}
+    for index, op, chosen, contested, derived, place, label, literals, old_literals in found:
+        row, old = literals.split(SEPARATOR), old_literals.split(SEPARATOR)
+        if op == ARRIVAL:
+            arrivals[index] = row
+            continue
+        if arrivals and (arrived := arrivals.pop(index, None)):
+            old = [BLANK if was == now else was for was, now in zip(row, arrived, strict=True)]
+            op, row = UPDATE, arrived
+        yield index, op, chosen, contested, derived, place, label, row, old
 
 
 def _heading(label: str) -> str:
