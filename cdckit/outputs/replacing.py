@@ -29,9 +29,9 @@ def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
             if folder:
                 draft.mkdir()
             yield draft
-            for file in draft.iterdir() if folder else [draft]:
-                flush_to_disk(file)
             if target.exists():
+                for file in draft.iterdir() if folder else [draft]:  # or a power cut could lose the old and the new
+                    flush_to_disk(file)
                 shutil.copymode(target, draft)
                 if folder:  # a rename cannot replace a folder that holds files
                     target.rename(f"{draft}.old")

@@ -32,8 +32,11 @@ _TIME_FORMATS = {
     "timestamp": "yyyy-mm-dd hh:mm:ss{}",
     "timestamp with time zone": 'yyyy-mm-dd hh:mm:ss{}"+00"',
 }
+_NUMBERS = {*_INTEGERS, "decimal", "float", "double"}
+_NUMBER_AS_TEXT, _ANY_NUMBER = "@", "General"
+_HEADING = {"bold": True, "bg_color": "#E8ECF1", "bottom": 1}
 
-# A cell's content, and its number format. Text that stands for a number or a time has the format "@".
+# A cell's content, and its number format.
 Cell = tuple[str | float | bool, str]
 
 
@@ -59,8 +62,7 @@ def workbook(path: Path) -> Iterator["Workbook"]:
 class Workbook:
     def __init__(self, book: Any) -> None:
         self._book = book
-        self._heading = book.add_format({"bold": True, "bg_color": "#E8ECF1", "bottom": 1})
-        self._format = cache(lambda code: book.add_format({"num_format": code, "align": "right"}) if code else None)
+        self._format = cache(lambda code: book.add_format({"num_format": code or "General", **_alignment(code)}))
 
     def add(self, title: str, relation: DuckDBPyRelation) -> int:
         """Write a relation to as many sheets as it takes."""
@@ -70,12 +72,12 @@ class Workbook:
         selected, cells = zip(*(_column(f"#{i}", type) for i, type in enumerate(relation.types, 1)), strict=True)
         rows = relation.project(", ".join(selected)).iter_rows()
         first = list(islice(rows, _MEASURED_ROWS))
-        widths = [max(len(name) + 2, *(len(spell(row[i])) for row in first), 0) for i, name in enumerate(names)]
-        sheet, line, total = self._sheet(title, names, widths), 0, 0
+        widths = [max(len(name), *(len(spell(row[i])) for row in first), 4) for i, name in enumerate(names)]
+        sheet, line, total = self._sheet(title, relation, widths), 0, 0
         for total, row in enumerate(chain(first, rows), 1):
             if line == SHEET_ROWS:
                 sheet.autofilter(0, 0, line, len(names) - 1)
-                sheet, line = self._sheet(title, names, widths), 0
+                sheet, line = self._sheet(title, relation, widths), 0
             line += 1
             for column, value in enumerate(row):
                 if value is not None and not self._write(sheet, line, column, *cells[column](value)):
@@ -86,7 +88,7 @@ class Workbook:
         sheet.autofilter(0, 0, line, len(names) - 1)
         return total
 
-    def _sheet(self, title: str, names: list[str], widths: list[int]) -> Any:
+    def _sheet(self, title: str, relation: DuckDBPyRelation, widths: list[int]) -> Any:
         taken = {"history", *(sheet.name.lower() for sheet in self._book.worksheets())}  # Excel reserves the first
         base = re.sub(r"[\[\]:*?/\\'\x00-\x1f]", "_", title)
         endings = chain([""], (f" ({number})" for number in count(2)))
@@ -98,9 +100,10 @@ class Workbook:
         sheet.fit_to_pages(1, 0)
         sheet.set_header("&L&A&R&P")
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
-        for column, (name, width) in enumerate(zip(names, widths, strict=True)):
-            sheet.set_column(column, column, min(width, _WIDEST) + 2)
-            _write_text(sheet, 0, column, name, self._heading)
+        for column, (name, type, width) in enumerate(zip(relation.columns, relation.types, widths, strict=True)):
+            heading = self._book.add_format(_HEADING | _alignment(_NUMBER_AS_TEXT * (type.id in _NUMBERS)))
+            sheet.set_column(column, column, min(width, _WIDEST) + 4)
+            _write_text(sheet, 0, column, name, heading)
         return sheet
 
     def _write(self, sheet: Any, line: int, column: int, content: str | float | bool, code: str) -> bool:
@@ -116,6 +119,12 @@ class Workbook:
         return True
 
 
+def _alignment(code: str) -> dict[str, object]:
+    """The indent keeps a number's heading clear of its filter button."""
+    is_number = code.startswith((_NUMBER_AS_TEXT, _ANY_NUMBER, "0"))
+    return {"valign": "top", "align": "right" if is_number else "left", "indent": 2 * is_number}
+
+
 def _write_text(sheet: Any, line: int, column: int, text: str, format: Any) -> None:
     if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would pass this through as its own markup
         sheet.write_rich_string(line, column, text[0], text[1], text[2:], *filter(None, [format]))
@@ -126,7 +135,7 @@ def _write_text(sheet: Any, line: int, column: int, text: str, format: Any) -> N
 def _column(value: str, type: DuckDBPyType) -> tuple[str, Callable[[Any], Cell]]:
     """What to select, and how that becomes a cell."""
     if type.id in _INTEGERS:
-        return value, lambda number: (number, "0") if abs(number) < 10**_DIGITS else (str(number), "@")
+        return value, lambda number: (number, "0") if abs(number) < 10**_DIGITS else (str(number), _NUMBER_AS_TEXT)
     if type.id == "decimal":
         return value, _decimal
     if type.id in ("float", "double"):
@@ -142,21 +151,21 @@ def _decimal(number: Decimal) -> Cell:
     text = f"{number:f}"
     whole, _, fraction = text.lstrip("-").partition(".")
     if len((whole + fraction.rstrip("0")).lstrip("0")) > _DIGITS or len(fraction) > 30:  # the most that Excel shows
-        return text, "@"
+        return text, _NUMBER_AS_TEXT
     return float(number), f"0.{'0' * len(fraction)}".rstrip(".")
 
 
 def _float(text: str) -> Cell:
     number = float(text)
     in_range = math.isfinite(number) and (number == 0 or 1e-307 < abs(number) < 1e308)
-    return (_AllDigits(number), "") if in_range else (text, "@")
+    return (_AllDigits(number), _ANY_NUMBER) if in_range else (text, _NUMBER_AS_TEXT)
 
 
 def _moment(text: str, code: str) -> Cell:
     try:
         moment = dt.datetime.fromisoformat(text.removesuffix("+00"))
     except ValueError:  # infinity, or a year that has not four digits
-        return text, "@"
+        return text, ""
     if moment < _FIRST_SAFE_DAY or moment.microsecond % 1000:
-        return text, "@"
+        return text, ""
     return _AllDigits((moment - _DAY_ZERO) / dt.timedelta(days=1)), code.format(".000" * bool(moment.microsecond))

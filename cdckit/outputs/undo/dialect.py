@@ -20,6 +20,7 @@ class Touched:
 
 class Dialect(ABC):
     insert_option = ""
+    delete_warning: str | None = None
 
     @abstractmethod
     def name(self, text: str) -> str: ...

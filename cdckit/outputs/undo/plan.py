@@ -67,6 +67,8 @@ class UndoPlan(Shown):
             script = Script(scope, dialect, overwrite, body, log)
             script.write(view)
         self._counts, self._conflicts = script.counts, script.conflicts
+        if dialect.delete_warning and any(verb == "DELETE" for _, verb in script.counts):
+            scope.note(dialect.delete_warning)
         self._opening, self._closing = dialect.frame(script.touched(), check_foreign_keys)
 
     @property

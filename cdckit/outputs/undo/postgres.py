@@ -95,6 +95,7 @@ class Cockroach(Postgres):
     """Its foreign keys cannot be suspended, and stay in force."""
 
     insert_option = ""
+    delete_warning = "Foreign keys stay in force: ON DELETE actions reach any children that a deleted row gained since."
 
     def one_row(self, table: str, condition: str, keyed: bool) -> str:
         return f"WHERE {condition} LIMIT 1"
