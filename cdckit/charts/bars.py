@@ -20,7 +20,7 @@ def extent(rows: Rows) -> Span:
 def time_axis(name: str, span: Span) -> Spec:
     day = f"{_moment(span[0]):%b %d, %Y}, " if span[1] - span[0] < 86_400_000 else ""
     axis = {"format": _TICKS, "grid": False, "tickCount": 10, "title": f"{day}UTC", "titleOpacity": 0.7}
-    return field(name, "temporal", scale={"type": "utc", "domain": list(span)}, axis=axis)
+    return field(name, "temporal", scale={"type": "utc", "domainMin": span[0], "domainMax": span[1]}, axis=axis)
 
 
 def stacked(rows: Rows, measure: str) -> Rows:

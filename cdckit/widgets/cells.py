@@ -115,8 +115,12 @@ def _operation(op: str) -> Cell:
 
 
 def _id(txn: str | None) -> Cell:
-    """The ids of one source differ at their ends."""
-    return plain(f"…{txn[-16:]}") | {"title": txn} if txn and len(txn) > 32 else plain(txn)
+    """A GTID is mostly the UUID of its server."""
+    return (
+        plain(f"{txn[:8]}…{txn[txn.rfind(':') :]}") | {"title": txn}
+        if txn and len(txn) > 36 and ":" in txn
+        else plain(txn)
+    )
 
 
 def _tells(name: str, page: Sequence[Record]) -> bool:

@@ -73,8 +73,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         if kind not in self._views:
             self._views[kind] = kind(self.store, app=self)
             show(self._views[kind], False)
-            self.children = [*self.children, self._views[kind]]
-        return self._views[kind]  # type: ignore[return-value]
+            self.children = [self.toolbar, self.tabs, *self._views.values()]
+        return self._views[kind]
 
     def _follow_toolbar(self) -> None:
         self._current.clear()

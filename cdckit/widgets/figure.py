@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import anywidget
 import traitlets
@@ -19,7 +20,7 @@ from cdckit.widgets.parts import STATIC
 class Figure(anywidget.AnyWidget):
     """The first chart takes the full width, and the others share the row below it."""
 
-    specs = traitlets.List().tag(sync=True)
+    specs = traitlets.List[dict[str, Any]]().tag(sync=True)
     brush = traitlets.Unicode(BRUSH).tag(sync=True)
 
     def __init__(self, on_brush: Callable[[float, float], None] | None = None) -> None:

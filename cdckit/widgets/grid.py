@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import anywidget
 import traitlets
@@ -16,9 +16,12 @@ from cdckit.widgets.parts import STATIC
 from cdckit.widgets.reads import Read, condition
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
     from cdckit.api import Store
 
-_NUMBERS = ("int", "float", "double", "decimal")
+_NUMBERS = ("int", "float", "double", "decimal", "integer", "interval")
+_COSTLY = ("diff", "hot_keys")  # a page of these takes as long as all of it, so they run once
 
 
 class DataGrid(anywidget.AnyWidget):
@@ -46,9 +49,14 @@ class DataGrid(anywidget.AnyWidget):
         self._filters = {name: typed for name, typed in self._filters.items() if name in kept}
         self._sort = self._sort if self._sort and self._sort[0] in kept else None
         self._base, self._whole, self._presenter, self._empty = read, result, presenter, empty
+        self._rows = result.relation
+        if read.method in _COSTLY:
+            with reporting_failures():  # the table goes with the result's own connection
+                self._rows.query("whole", "CREATE TEMP TABLE kept AS FROM whole")
+                self._rows = cast("DuckDBPyRelation", self._rows.query("whole", "FROM kept"))
         self._order = [quoting.name(name) for name in order if name in result.columns]
         types = zip(result.columns, result.relation.types, strict=True)
-        self._numeric = {name for name, type in types if type.id.endswith(_NUMBERS) or type.id.endswith("integer")}
+        self._numeric = {name for name, type in types if type.id.endswith(_NUMBERS)}
         self._refine(self.page.get("offset", 0) if kept else 0)
 
     def sort(self, column: str) -> None:
@@ -82,9 +90,8 @@ class DataGrid(anywidget.AnyWidget):
         self.read = replace(self._base, where=(*self._base.where, *where), order=order)
         try:
             self.result: Result = self._whole if self.read == self._base else self.read.run(self._store)
-            relation = self._whole.relation
             with reporting_failures():
-                self._matching = relation.filter(" AND ".join(where)) if where else relation
+                self._matching = self._rows.filter(" AND ".join(where)) if where else self._rows
             self._count()
             self.turn(offset)
         except Error as error:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cdckit.api import Store
 
 _COMPARISON = re.compile(r"(<=|>=|!=|<>|<|>|=)\s*(.*)", re.DOTALL)
+_DEFAULTS = {"partial": False, "top": 20}  # the others are None
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,4 @@ def _source(value: object) -> str:
 
 
 def _keywords(arguments: dict[str, Any]) -> list[str]:
-    """Leaves out what the methods take by default."""
-    given = {
-        name: value for name, value in arguments.items() if value is not None and (name, value) != ("partial", False)
-    }
-    return [f"{name}={_source(value)}" for name, value in given.items()]
+    return [f"{name}={_source(value)}" for name, value in arguments.items() if value != _DEFAULTS.get(name)]

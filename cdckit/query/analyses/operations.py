@@ -18,7 +18,7 @@ from cdckit.store.segments import TRANSACTIONS
 
 Ranking = Literal["rows", "duration", "time"]
 
-_ORDERS = {"rows": "rows DESC, _seq", "duration": "duration DESC NULLS LAST, rows DESC, _seq", "time": "_seq"}
+_ORDERS = {"rows": "rows DESC, inserts, _seq", "duration": "duration DESC NULLS LAST, rows DESC, _seq", "time": "_seq"}
 
 
 def operations(

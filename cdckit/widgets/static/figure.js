@@ -1,5 +1,5 @@
 // Draws Vega-Lite specs at the width of their place. vl-convert bundles this with `vegaEmbed`.
-const FACET_LABELS = 150;
+const FACET_LABELS = 135;
 const WIDEST_SMALL = 420;
 
 function fitted(spec, width, first) {

@@ -24,6 +24,7 @@ function dataCell(cell, column) {
 
 function render({ model, el }) {
   const ask = (action, ...args) => model.send({ action, arguments: args });
+  el.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes Enter for itself
   el.classList.add("cdc-grid", "tex2jax_ignore", "mathjax_ignore");
 
   function header(column) {
@@ -34,7 +35,10 @@ function render({ model, el }) {
   function filterBox(column) {
     const labels = { placeholder: "filter", title: FILTER_HELP, ariaLabel: `Filter ${column.name}` };
     const box = make("input", { ...labels, value: column.filter, size: 4 });
-    box.onchange = () => ask("filter", column.name, box.value);
+    let sent = column.filter;
+    const submit = () => box.isConnected && box.value !== sent && ask("filter", column.name, (sent = box.value));
+    box.onchange = () => setTimeout(submit);
+    box.onkeydown = (event) => event.key === "Enter" && submit();
     return make("td", { className: column.numeric ? "cdc-number" : "" }, box);
   }
 
@@ -73,12 +77,14 @@ function render({ model, el }) {
     const body = make("tbody", {}, ...page.rows.map((cells, index) => dataRow(page, cells, index)));
     const scroller = make("div", { className: "cdc-scroller" }, make("table", {}, head, body));
     const scrolled = el.firstChild?.scrollLeft ?? 0;
-    const focused = el.contains(document.activeElement) && document.activeElement.ariaLabel;
+    const focused = el.contains(document.activeElement) ? document.activeElement : {};
     el.replaceChildren(scroller);
     if (!page.rows.length) el.append(make("div", { className: "cdc-nothing" }, page.empty));
     else if (page.total > page.size) el.append(pager(page));
     scroller.scrollLeft = scrolled;
-    [...el.querySelectorAll("[aria-label]")].find((control) => control.ariaLabel === focused)?.focus();
+    // A page may arrive while the user is typing.
+    const successor = [...el.querySelectorAll("[aria-label]")].find((each) => each.ariaLabel === focused.ariaLabel);
+    if (successor) Object.assign(successor, { value: focused.value }).focus();
   }
 
   model.on("change:page", draw);

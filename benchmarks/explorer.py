@@ -1,0 +1,100 @@
+"""The explorer on 20 million changes: opening it, and each interaction, as the kernel spends on them."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cdckit
+from benchmarks import churn, report
+from cdckit.widgets import Explorer
+
+OPEN_SECONDS, ANSWER_SECONDS = 3, 0.5
+
+# A kernel has IPython loaded before the first cell runs. The time is of everything in that cell.
+_OPEN = """
+import sys, time, IPython
+start = time.perf_counter()
+import cdckit
+cdckit.open(sys.argv[1]).explore()
+print(time.perf_counter() - start)
+"""
+
+Interaction = tuple[str, Callable[[], object]]
+
+
+def app(runs: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        store = cdckit.open(Path(scratch) / "history.cdc")
+        store.capture(churn.recorded().folder)
+        openings = {"the first time, straight after capture": _opening(store, 1), "again": _opening(store, runs)}
+        store.optimize()
+        openings["after `optimize()`"] = _opening(store, runs)
+        rows = [
+            [when, f"{seconds:.2f}", report.target(f"under {OPEN_SECONDS} s", seconds < OPEN_SECONDS)]
+            for when, seconds in openings.items()
+        ]
+        report.table("Opening the app in a new process, imports included", ["when", "seconds", "target"], rows)
+        interactions(store, runs)
+
+
+def interactions(store: cdckit.Store, runs: int) -> None:
+    best: dict[str, float] = {}
+    for _ in range(runs):
+        explorer = store.explore()
+        for label, act in _session(explorer):
+            start = time.perf_counter()
+            act()
+            best[label] = min(time.perf_counter() - start, best.get(label, float("inf")))
+            if explorer.view.error.text:
+                raise SystemExit(f"{label} failed: {explorer.view.error.text}")
+    target = f"under {ANSWER_SECONDS * 1000:.0f} ms"
+    rows = [[label, f"{s * 1000:,.0f}", report.target(target, s < ANSWER_SECONDS)] for label, s in best.items()]
+    report.table("Interactions after `optimize()`", ["interaction", "ms", "target"], rows)
+
+
+PARTS = {"app": app}
+
+
+def _opening(store: cdckit.Store, runs: int) -> float:
+    return min(json.loads(subprocess.check_output([sys.executable, "-c", _OPEN, store.path])) for _ in range(runs))
+
+
+def _session(explorer: Explorer) -> Iterator[Interaction]:
+    def setting(control: object, value: object) -> Callable[[], None]:
+        return lambda: setattr(control, "value", value)
+
+    operations, tabs, toolbar = explorer.view, explorer.tabs, explorer.toolbar
+    buckets = operations.results["timeline"].fetchall()
+    start, end = (1000 * moment.timestamp() for moment in (buckets[0][0], buckets[-1][1]))
+    yield "refresh", toolbar.refresh
+    yield "list the longest transactions", setting(operations.listing, "Longest")
+    yield "open a transaction", lambda: operations.list.click(0)
+    yield "turn a page of its rows", lambda: operations.rows.turn(12)
+    yield "list the updates that changed nothing", setting(operations.listing, "Changed nothing")
+    yield "list the hot keys of all changes", setting(operations.listing, "Hot keys")
+    yield "open a row's history and blame", lambda: operations.list.click(0)
+    yield "open Families", setting(tabs, "Families")
+    yield "switch to bytes", setting(explorer.view.measure, "Bytes")
+    yield "count the rows touched by all changes", explorer.view.count_button.click
+    yield "open Time travel", setting(tabs, "Time travel")
+    travel = explorer.time_travel
+    yield "move the slider", setting(travel.slider, travel.slider.max * 47 // 100)
+    yield "next transaction", travel.next.click
+    yield "type a time", setting(travel.at_box, str(buckets[len(buckets) * 7 // 10][0]))
+    yield "turn a page", lambda: travel.grid.turn(12)
+    yield "go to the last page", lambda: travel.grid.turn(churn.ROWS)
+    yield "sort by a number", lambda: travel.grid.sort("total")
+    yield "filter by text", lambda: travel.grid.filter("status", "paid")
+    yield "open Diff on the last transaction", setting(tabs, "Diff")
+    tabs.value, operations.listing.value = "Operations", "Largest transactions"
+    middle, length = (start + end) / 2, end - start
+    yield "brush a third of the timeline", lambda: operations.brush(middle, middle + length / 3)
+    yield "Diff of that third", setting(tabs, "Diff")
+    tabs.value = "Operations"
+    yield "brush a hundredth", lambda: operations.brush(middle, middle + length / 100)
+    yield "Diff of that hundredth", setting(tabs, "Diff")
+    yield "Families of that hundredth", setting(tabs, "Families")

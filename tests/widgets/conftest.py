@@ -1,0 +1,3 @@
+from tests.analyses.conftest import boats, feed, shop
+
+__all__ = ["boats", "feed", "shop"]
