@@ -44,6 +44,7 @@ class Column:
     inherited: Inherited = Inherited.KEPT
     hidden: bool = False  # bookkeeping that travels with the row, and that no result shows
     native: Native = Native()
+    reordered: tuple[str, ...] = ()  # older values are comma-separated lists, whose items now go in this order
 
 
 @dataclass(frozen=True, slots=True)

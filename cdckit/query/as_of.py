@@ -1,6 +1,7 @@
 """A table as it was at a point, or the reason why that cannot be known."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from cdckit.model.changes import distinct_names
 from cdckit.model.errors import IncompleteHistory, UnknownTable
@@ -81,19 +82,19 @@ def version_at(view: View, name: str, seq: int) -> tuple[Life, Version]:
         if version.start <= seq < version.end:
             return life, version
     source = view.source_of(name)
-    if past := [(life, version) for life, version in view.named[name] if version.end <= seq]:
-        life, version = past[-1]
-        successor = next((other for other in life.versions if other.start >= version.end), None)
-        fate = f"was renamed to {successor.name}" if successor else "was dropped"
-        raise UnknownTable(
-            f"{name} does not exist at that point: it {fate} at {place(source, version.end)}. Give an earlier one."
-        )
-    start = view.named[name][0][1].start
-    if any(earlier.end < seq < later.start for earlier, later in zip(source.spans, source.spans[1:], strict=False)):
-        cause, remedy = "that point is in a gap, where the log is missing", "Capture the missing files."
+    past = [(life, version) for life, version in view.named[name] if version.end <= seq]
+    since = past[-1][1].end if past else -1
+    gaps = [(earlier.end, later.start) for earlier, later in pairwise(source.spans)]
+    if any(start < seq and (start > since >= 0 or seq < end) for start, end in gaps):
+        cause, remedy = "the log is missing where it may have been made", "Capture the missing files."
         raise IncompleteHistory(f"Whether {name} existed is not known: {cause}. {remedy}", name, cause, "", remedy)
+    if not past:
+        start = place(source, view.named[name][0][1].start)
+        raise UnknownTable(f"{name} does not exist at that point: the log has it from {start}. Give a later one.")
+    successor = next((other for other in past[-1][0].versions if other.start >= since), None)
+    fate = f"was renamed to {successor.name}" if successor else "was dropped"
     raise UnknownTable(
-        f"{name} does not exist at that point: the log has it from {place(source, start)}. Give a later one."
+        f"{name} does not exist at that point: it {fate} at {place(source, since)}. Give an earlier one."
     )
 
 

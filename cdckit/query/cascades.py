@@ -85,6 +85,12 @@ class _Key:
         value = tuple([classes[code] for classes, code in zip(self.classes, codes, strict=True)])
         return None if _NULL in value else value
 
+    def assignments(self, old: Row, new: Row | None) -> dict[int, int]:
+        """Only the parts that changed are copied, so a child keeps its own spelling of the others."""
+        if new is None:
+            return dict.fromkeys(self.places, _NULL)
+        return {place: code for place, was, code in zip(self.places, old, new, strict=True) if code != was}
+
 
 class _Table:
     def __init__(self, identity: list[int], keys: list[_Key]) -> None:
@@ -132,9 +138,7 @@ class _Table:
             for number, row in list(referring.items()):
                 after = None
                 if new or action == "set null":
-                    values = dict(
-                        zip(key.places, new if new and action == "cascade" else [_NULL] * len(old), strict=True)
-                    )
+                    values = key.assignments(old, new if action == "cascade" else None)
                     after = tuple([values.get(place, code) for place, code in enumerate(row)])
                 if after != row:
                     self._replace(number, row, after)

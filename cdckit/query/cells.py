@@ -3,14 +3,14 @@
 Inside a query a column goes by its id: `c7` is its value, `v7` its verbatim bytes and `u7` whether it is unknown.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from cdckit.model import changes
 from cdckit.model.changes import CELLS, fields_for
-from cdckit.model.schema import Inherited, Version
+from cdckit.model.schema import Column, Inherited, Version
 from cdckit.query import quoting
 from cdckit.store.segments import Segment
 
@@ -93,25 +93,31 @@ class Epoch:
         return quoting.name(stored) if stored in self.fields else None
 
 
+_Step = Callable[[str], str]
+
+
 @dataclass(frozen=True)
 class _Route:
-    casts: tuple[tuple[str, str], ...] = ()
+    casts: tuple[_Step, ...] = ()
     fixed: Cell | None = None  # what every older row holds, where the column did not keep its values
+    back: tuple[_Step, ...] | None = ()  # the way back, if there is one
+
+
+def _unknown(column: Column) -> Cell:
+    return Cell(quoting.null(column.type), None, "true")
 
 
 @dataclass(frozen=True)
 class Carrier:
-    """Takes a row of an earlier version to a later one."""
+    """Takes a row of one version to another."""
 
-    routes: dict[int, _Route] = field(default_factory=dict)
+    routes: dict[int, _Route]
 
     def __call__(self, row: Row) -> Row:
         carried = {}
         for column_id, route in self.routes.items():
             cell = route.fixed or row[column_id]
-            carried[column_id] = cell._replace(
-                value=reduce(lambda v, cast: quoting.converted(v, *cast), route.casts, cell.value)
-            )
+            carried[column_id] = cell._replace(value=reduce(lambda value, step: step(value), route.casts, cell.value))
         return carried
 
 
@@ -122,30 +128,33 @@ def carriers(versions: Sequence[Version]) -> list[Carrier]:
     for later, earlier in zip(versions[:0:-1], versions[-2::-1], strict=True):
         types, routes = {column.id: column.type for column in earlier.columns}, dict(routes)
         for column in later.columns:
-            route = routes.get(column.id)
-            if route is None or route.fixed:
-                continue
-            if column.inherited == Inherited.DEFAULT and column.default:
-                odd = column.default.verbatim
-                verbatim = None if odd is None else f"encode({quoting.text(odd)})"
-                routes[column.id] = replace(route, fixed=Cell(quoting.constant(column.default, column.type), verbatim))
-            elif column.inherited != Inherited.KEPT:
-                routes[column.id] = replace(route, fixed=Cell(quoting.null(column.type), None, "true"))
-            elif types[column.id] != column.type:
-                routes[column.id] = replace(route, casts=((types[column.id], column.type), *route.casts))
+            if (route := routes.get(column.id)) and not route.fixed:
+                routes[column.id] = _extended(route, column, types.get(column.id, column.type))
         found.append(Carrier(routes))
     return found[::-1]
+
+
+def _extended(route: _Route, column: Column, old_type: str) -> _Route:
+    """The route from the version before the one that has `column`."""
+    if column.inherited == Inherited.DEFAULT and column.default:
+        return _Route(route.casts, Cell(quoting.constant(column.default, column.type)), None)
+    if column.inherited != Inherited.KEPT:
+        return _Route(route.casts, _unknown(column), None)
+    if column.reordered:
+        return _Route((partial(quoting.reordered, order=column.reordered), *route.casts), None, None)
+    if old_type == column.type:
+        return route
+    undo: _Step = partial(quoting.converted, old=column.type, new=old_type)
+    back = None if route.back is None else (*route.back, undo)
+    return _Route((partial(quoting.converted, old=old_type, new=column.type), *route.casts), None, back)
 
 
 def carrier_back(versions: Sequence[Version]) -> Carrier:
     """From the last of a table's consecutive versions to the first, for rows that were there in both."""
     forwards, routes = carriers(versions)[0].routes, {}
     for column in versions[0].columns:
-        route = forwards.get(column.id)
-        if route and not route.fixed:
-            routes[column.id] = _Route(tuple((new, old) for old, new in reversed(route.casts)))
-        else:
-            routes[column.id] = _Route(fixed=Cell(quoting.null(column.type), None, "true"))
+        back = forwards[column.id].back if column.id in forwards else None
+        routes[column.id] = _Route(fixed=_unknown(column)) if back is None else _Route(back)
     return Carrier(routes)
 
 

@@ -26,6 +26,7 @@ from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
 
+_OPENING_SLACK = 1_000_000  # a file's opening time is cut to whole seconds
 _GRACE = 60_000_000  # microseconds past the end of the log for which its last state still answers
 LONGEST_TRANSACTION = 2**36  # in bytes of log; an id seen further off than this has been used again
 
@@ -160,15 +161,20 @@ class _Log:
         seqs = [int(seq) for (seq,) in found]
         if not self._view.segments(source, TRANSACTIONS):
             seqs += [change.seq for change in source.schema_changes if (change.ts or 0) > micros]
-        end = self.end if source.spans[-1].end_ts else max(span.end for span in source.spans if span.end_ts)
-        before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=end)
-        # If a gap comes first, the time is before it only when the log was still running then.
-        for span in source.spans[:-1]:
-            if span.end < before_later and micros <= (span.end_ts or 0):
-                last = self._last_by(before_later)
-                if last is None or last[0] <= span.end:
-                    return span.end
-        return before_later
+        before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=self.end)
+        return self._outside_gaps(before_later, micros) if self._view.segments(source, TRANSACTIONS) else before_later
+
+    def _outside_gaps(self, before_later: int, micros: int) -> int:
+        """The next transaction may lie beyond a gap. Find the last stretch of log that had surely begun by the time."""
+        timed = [span for span in self._source.spans if span.start <= before_later and span.start_ts]
+        first = self._chains[0][0].first
+        one_stretch = len(self._source.spans) == 1 and first <= before_later
+        last = (first,) if one_stretch else self._last_by(before_later)
+        for span in reversed(timed):
+            if (last and last[0] >= span.start) or micros >= (span.start_ts or 0) + _OPENING_SLACK:
+                followed = any(other.start > span.end and other.start_ts for other in self._source.spans)
+                return min(before_later, span.end + (followed and micros > (span.end_ts or 0)))
+        return 0
 
     def find_listed(self, text: str) -> int:
         lsn = re.fullmatch(r"([0-9A-Fa-f]{1,8})/([0-9A-Fa-f]{1,8})", text)

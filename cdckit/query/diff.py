@@ -14,6 +14,7 @@ from cdckit.query.net import apply, moves_of
 from cdckit.query.resolved import epochs_of
 from cdckit.query.shards import per_shard
 from cdckit.query.state import no_rows
+from cdckit.query.triggers import can_trigger
 from cdckit.query.view import View
 
 
@@ -46,7 +47,12 @@ def _from_changes(
     rewritten = any(column.inherited == Inherited.UNKNOWN for each in versions[1:] for column in each.columns)
     if earlier is not life or versions[0].start > first.seq or rewritten or any(v.key != version.key for v in versions):
         return None
-    # Rows that were never seen do not matter here, but changes that were not do.
+    # Rows that were never seen matter only to a cascade, or if the span starts before the log does.
+    if life.doubts_at(first.seq) and (
+        first.seq < life.source.spans[0].start
+        or any(can_trigger(view, parent, first.seq, last.seq) for parent in life.parents.values())
+    ):
+        return None
     blind = [
         d for d in life.doubts if d.start <= last.seq and d.end > first.seq and max(d.start, d.unseen_until) > first.seq
     ]

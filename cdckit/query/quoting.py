@@ -55,6 +55,13 @@ def converted(stored: str, old: str, new: str) -> str:
     return stored if old == new else f"TRY_CAST({shown(stored, old)} AS {stored_type(new)})"
 
 
+def reordered(listed: str, order: Sequence[str]) -> str:
+    """A comma-separated list with its items in another order."""
+    places = f"list_transform(string_split({listed}, ','), lambda _item: list_position({texts(order)}, _item))"
+    items = f"list_transform(list_sort({places}), lambda _place: coalesce(({texts(order)})[_place], ''))"
+    return f"list_reduce({items}, lambda _text, _item: concat_ws(',', _text, _item))"
+
+
 def names_where(conditions: Mapping[str, str]) -> str:
     """A list of the names whose condition holds."""
     entries = ", ".join(f"CASE WHEN {condition} THEN {text(name)} END" for name, condition in conditions.items())

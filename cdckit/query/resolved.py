@@ -91,7 +91,7 @@ class _Resolver:
             max(start, cascade.start),
             min(through, cascade.end - 1),
         )
-        if start > through or not can_trigger(self.view, parent):
+        if start > through or not can_trigger(self.view, parent, start - 1, through):
             return
         for version in parent.generation_ends(start, through):
             if parent is self.life:  # it finds its own as it goes; the events tell whether there may be any

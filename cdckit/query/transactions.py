@@ -72,8 +72,8 @@ def _parts(view: View, source: Source, after: int, through: int) -> Iterator[str
     for change in (change for change in source.schema_changes if after < change.seq <= through):
         commit, step = divmod(change.seq, STEPS)
         stamp = (commit, step // source.unit, step, change.ts, change.txn, show_position(source, change.seq))
-        row = (*stamp, change.table, None if change.seq in told else change.statement)  # once for all its tables
-        ddl.append((*row, *[None] * (len(_PART_TYPES) - len(row))))
+        said = (*stamp, change.table, None if change.seq in told else change.statement)  # once for all its tables
+        ddl.append((*said, *[None] * (len(_PART_TYPES) - len(said))))
         told.add(change.seq)
     yield listing(_PART_TYPES, ddl)
     if listed:

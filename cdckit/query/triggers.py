@@ -65,8 +65,10 @@ class Triggers:
         return f"SELECT {', '.join(selected)} FROM {view.scan(parent.segments)} WHERE {condition}"
 
 
-def can_trigger(view: View, life: Life, seen: frozenset[Life] = frozenset()) -> bool:
+def can_trigger(view: View, life: Life, after: int, through: int, seen: frozenset[Life] = frozenset()) -> bool:
     """Whether this table, or one whose cascades reach it, has an update or a delete that may set off any."""
-    if any(s.cascading for version in life.versions for s in view.segments_of(life.source, version)):
+    segments = (segment for version in life.versions for segment in view.segments_of(life.source, version))
+    if any(segment.cascading and segment.last > after and segment.first <= through for segment in segments):
         return True
-    return any(can_trigger(view, parent, seen | {life}) for parent in life.parents.values() if parent not in seen)
+    parents = (parent for parent in life.parents.values() if parent not in seen)
+    return any(can_trigger(view, parent, after, through, seen | {life}) for parent in parents)

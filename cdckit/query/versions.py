@@ -53,7 +53,8 @@ def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, p
     first, last, source = held[0], held[-1], life.source
     doubts = [doubt for doubt in life.doubts if doubt.start < last.end and doubt.end > first.start]
     if doubts and not partial:
-        if first.start or last.end == NEVER:
+        renewed = any(version.start == last.end and version.begins_empty for version in life.versions)
+        if first.start or not (renewed or not last.columns):
             raise incomplete(life, last.name, None, doubts)
         never = quoting.instant(None)  # a table that is older than the log begins at its snapshot or TRUNCATE
         return f"{heading.select(heading.blank(), valid_from=never, valid_to=never)} WHERE false"

@@ -87,8 +87,8 @@ class Writer:
         for other in self.catalog.contents().sources.values():
             if other.id != source.id and (shared := names.intersection(version.name for version in other.versions)):
                 raise BadInput(
-                    f"This input ({source.identity}) is not from the source that the store already has "
-                    f"({other.label}), and both have a table {min(shared)}. Capture it with a name "
+                    f"This input ({source.identity}) is of another server or another run of logs than the store's "
+                    f"{other.label}, and both have a table {min(shared)}. Capture it with a name "
                     "(name=..., --name), which prefixes its tables, or into another store."
                 )
 

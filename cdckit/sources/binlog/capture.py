@@ -124,7 +124,9 @@ def _source_of_dump(writer: Writer, dump: Dump, name: str | None) -> tuple[Sourc
 def _contradicts(log: Log, state: State) -> bool:
     known = state.files.get(log.number)
     if known is None:
-        return False
+        # After RESET MASTER the numbers start again. A replica's header times may lag, so only sure ones count.
+        later = (f for number, f in state.files.items() if number > log.number and (state.exact_clock or f.at_startup))
+        return log.number == 1 and any(file.reached < log.format.time * 1_000_000 for file in later)
     if log.shift or not 0 < known.fingerprint_length <= len(log.file.head):
         return known.opened != log.format.time * 1_000_000
     return known.fingerprint != log.fingerprint(known.fingerprint_length)
@@ -140,7 +142,7 @@ class _Capture:
         self._segments = writer.segments(source.id)
         self._ledger = Ledger(source, state, self._segments, options.selection)
         schema = options.schema
-        tables = read_schema(schema.text, schema.origin, server) if schema else []
+        tables = read_schema(schema.text, schema.origin, server, state.facts.learn) if schema else []
         self._given = [GivenTable(name, definition, schema.at if schema else None) for name, definition in tables]
         state.facts.given = list(dict.fromkeys([*self._given, *state.facts.given]))
 

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from cdckit.model.changes import fields_for
+from cdckit.model.errors import BadInput
 from cdckit.model.points import file_commit, show_position
 from cdckit.model.selection import Selection
 from cdckit.model.timeline import Source, end_of, seq_of
@@ -57,11 +58,15 @@ class Ledger:
         fresh.start = log.shift and log.shift + log.first_event
         file = self.state.files.setdefault(log.number, fresh)
         before = copy.deepcopy(file)
+        fills_head = not log.format.relay and fresh.start < file.start
+        if not log.format.relay and file.readings:
+            _check_overlap(log, file, fresh.start, self._selection)
         if length > file.fingerprint_length and not log.shift:
             file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
         usable = [reading for reading in file.readings if reading.selection in (self._selection, EVERYTHING)]
         furthest = max(usable, key=lambda reading: reading.end, default=Reading(self._selection))
         reading = replace(furthest, selection=self._selection)
+        file.start = fresh.start if fills_head else file.start
         file.readings = [other for other in file.readings if other.selection != self._selection] + [reading]
         self._writes, self._history = {}, self._history if log.number - 1 in self.state.files else None
         return file, before, reading
@@ -95,7 +100,7 @@ class Ledger:
                 self._writes[statement] = LoggedWrites(seq, seq, statement.tables, statement.mentions)
                 facts.writes.append(self._writes[statement])
             self._writes[statement].last = seq
-        elif statement:
+        elif statement and not (query.temporary and isinstance(statement, st.Truncate | st.AlterTable)):
             txn_id = f"{prefixes[txn['origin']]}{txn['number']}" if txn["origin"] else show_position(self.source, seq)
             sql = statement_to_keep(query.text)
             logged = LoggedStatement(seq, int(txn["ts"]), txn_id, sql, query.session, query.took_effect, query.failed)
@@ -167,6 +172,10 @@ class Ledger:
             yield Blind(earlier.end + 1, later.start, cause, "Capture the missing files, or whole copies of cut ones.")
         for seq in self.state.facts.incidents:
             yield Blind(seq, seq, "the server logged an incident: it lost changes that it should have logged", "")
+        for outcome in (outcome for outcome in self.state.outcomes if outcome.committed and not outcome.found):
+            seq, cause = seq_of(outcome.commit), "an XA transaction committed whose rows are in a file that is missing"
+            start = max(span.start for span in self.state.spans() if span.start <= seq)
+            yield Blind(seq, seq, cause, "Capture the earlier binlogs.", lambda name: True, older_than=start)
         for number, file in self.state.files.items():
             ends = sorted({0, *(reading.end for reading in file.readings)})
             for start, end in pairwise(ends):
@@ -199,6 +208,15 @@ class Ledger:
             reversals=tuple(reversal for reversal in history.reversals if reversal.table_id in shown),
             schema_changes=tuple(change for change in history.schema_changes if change.table_id in shown),
         )
+
+
+def _check_overlap(log: Log, file: LogFile, start: int, selection: Selection) -> None:
+    """A file's record has one start, so copies of parts of it must join up."""
+    read = max((r.end for r in file.readings if r.selection in (selection, EVERYTHING)), default=file.start)
+    other_tables = selection != EVERYTHING and any(reading.selection != selection for reading in file.readings)
+    if start > max(read, file.start) or (start < file.start and other_tables):
+        problem = f"this copy starts at offset {start}, and does not join up with the part of that file in the store."
+        raise BadInput(f"{problem} Capture the whole file, with every table.", log.file.path)
 
 
 def read_note(segment: Segment) -> SegmentNote:

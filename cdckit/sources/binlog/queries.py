@@ -29,6 +29,7 @@ _SIZES = {
     129: 8,
     130: 1,
 }
+_THREAD_SPECIFIC = 0x04
 _TOO_MANY_DATABASES = 254
 _MARIADB_EXPLICIT_TIMESTAMPS = 1 << 24
 _ALTER_STARTED_OR_UNDONE = 0x02 | 0x08
@@ -39,9 +40,10 @@ class Query(NamedTuple):
     session: Session
     took_effect: bool  # for certain; MySQL also logs a CREATE ... IF NOT EXISTS that did nothing
     failed: bool
+    temporary: bool  # it used a temporary table, which may have the name of a real one
 
 
-def parse_query(body: bytes, event_type: int, format: ev.Format) -> Query | None:
+def parse_query(body: bytes, event_type: int, flags: int, format: ev.Format) -> Query | None:
     """None for the phases of a MariaDB ALTER that change nothing. Raises IndexError if the event is damaged."""
     cursor = Cursor(body, 8)
     database_length, error, status_length = cursor.integer(1), cursor.integer(2), cursor.integer(2)
@@ -51,7 +53,13 @@ def parse_query(body: bytes, event_type: int, format: ev.Format) -> Query | None
         return None
     settings = tuple(status.get(key, b"") for key in (_OPTIONS, _SQL_MODE, _CHARSETS, _TIME_ZONE, _EXPLICIT_TIMESTAMPS))
     session, charset = _session(cursor.take(database_length + 1)[:-1], format.mariadb, format.version, *settings)
-    return Query(charsets.decode(cursor.rest(), charset), session, format.mariadb or _DDL_XID in status, error != 0)
+    return Query(
+        charsets.decode(cursor.rest(), charset),
+        session,
+        format.mariadb or _DDL_XID in status,
+        error != 0,
+        bool(flags & _THREAD_SPECIFIC),
+    )
 
 
 def _read_status(block: bytes) -> dict[int, bytes]:

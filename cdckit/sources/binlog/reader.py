@@ -63,9 +63,10 @@ class Reader:
         """Read what is new in a file. Return how many bytes at its end belong to an unfinished transaction."""
         continuing = bool(self._unfinished) and log.number == self._log.number + 1
         self._file, self._before, self._reading = self._ledger.open(log)
-        resume = 0 if log.format.relay else self._reading.end
+        fills_head = self._file.start < self._before.start
+        resume = 0 if log.format.relay or fills_head else self._reading.end
         if not continuing:
-            if self._file.closed and self._reading.end == self._file.size:
+            if self._file.closed and self._reading.end == self._file.size and not fills_head:
                 self._advance(log.file.size)
                 return 0
             if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
@@ -86,6 +87,10 @@ class Reader:
                 self._advance(file.tell() - reported)
                 reported = file.tell()
         self._advance(log.file.size - reported)
+        if fills_head and framer.offset < self._before.start:
+            raise BadInput(
+                "this copy ends before the part of that file in the store. Capture all of it.", log.file.path
+            )
         self._ledger.state.exact_clock |= self._scanner.exact_clock
         return self._finish_file(framer)
 
@@ -187,7 +192,7 @@ class Reader:
             cursor = Cursor(body, 13)
             txn.xid = "".join(f"X'{cursor.take(length).hex()}'," for length in lengths) + str(format_id)
         elif kind != scan.OTHER:
-            query = parse_query(body, event["type"], self._log.format)
+            query = parse_query(body, event["type"], int(block.data[event["body"] - 2]), self._log.format)
             name = query.text.split(maxsplit=1 if kind == scan.SAVEPOINT else 2)[-1:] if query and kind else []
             savepoint = "".join(name).strip('`"').lower()
             if kind == scan.SAVEPOINT:
@@ -239,6 +244,8 @@ class Reader:
 
     def _record(self, txns: Records) -> None:
         last = txns[-1]
+        if not (self._file.head or self._file.start):
+            self._file.head = int(txns["commit"][0] - txns["bytes"][0]) - file_commit(self._log.number, 0)
         if (end := int(last["commit"]) - file_commit(self._log.number, 0)) > self._reading.end:
             self._reading.end, self._reading.clock = end, int(last["ts"])
             self._file.reached = max(self._file.reached, int(last["ts"]))

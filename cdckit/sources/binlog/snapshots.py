@@ -45,7 +45,7 @@ def store_dump(dump: Dump, ledger: Ledger, writer: Writer, selection: Selection,
     def wanted(name: TableName) -> bool:
         return name not in stored and selection.takes(str(name))
 
-    for name, definition, batches in read_tables(dump.file, wanted, advance):
+    for name, definition, batches in read_tables(dump.file, wanted, advance, ledger.state.facts.learn):
         snapshots.append(DumpedShape(seq, name, definition))
         step = _FIRST_STEP + 1
         for count, columns in batches:

@@ -12,6 +12,8 @@ from cdckit.sources.mysql.facts import Facts
 
 EVERYTHING = Selection()
 
+_SMALLEST_TRANSACTION = 120  # bytes: a GTID event and a short statement
+
 
 @dataclass
 class Reading:
@@ -29,6 +31,7 @@ class LogFile:
     opened: int
     at_startup: bool
     start: int = 0  # above 0 if the copy begins mid-file or mid-transaction
+    head: int = 0  # where its first transaction starts
     reached: int = 0
     closed: bool = False  # it ended in a rotation or a shutdown
     size: int = -1  # once it is closed
@@ -68,6 +71,7 @@ class Outcome:
     ts: int
     prefix: str
     number: int
+    found: bool = field(default=False, compare=False)  # whether its rows have been read
 
 
 @dataclass
@@ -100,12 +104,15 @@ class State:
             yield run
 
     def spans(self) -> tuple[Span, ...]:
-        spans = []
+        spans, dumps = [], {snapshot.seq // STEPS for snapshot in self.facts.snapshots}
         for run in self.runs():
             first, last = self.files[run[0]], self.files[run[-1]]
             start = end_of(file_commit(run[0], first.start)) if first.start else seq_of(file_commit(run[0], 0))
             # Until a rotation's next file has a transaction, its start is where this one ended.
             end = file_commit(run[-1] + 1, 4) if last.closed else file_commit(run[-1], last.end_for())
+            if last.closed and run[-1] + 1 not in self.files:  # as is a dump there, if no transaction fits before it
+                room = end + max(self.files[number].head for number in run) + _SMALLEST_TRANSACTION // 2
+                end = max([end, *(commit for commit in dumps if commit < room)])
             spans.append(Span(start, end_of(end), first.opened, max(self.files[number].reached for number in run)))
         for seq in {snapshot.seq for snapshot in self.facts.snapshots}:
             if not any(span.start <= seq <= span.end for span in spans):
@@ -118,4 +125,4 @@ class State:
 
     def unbroken(self, first: int, last: int) -> bool:
         """Whether the log runs on with no gap from one file to another."""
-        return first == last or any(run[0] <= first and last <= run[-1] for run in self.runs())
+        return any(run[0] <= first and last <= run[-1] for run in self.runs())

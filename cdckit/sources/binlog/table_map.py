@@ -118,6 +118,15 @@ class Shape:
             columns.pop()
         return TableDefinition(tuple(columns), tuple(columns[position].name for position in self.key))
 
+    def is_sure_of(self, position: int) -> bool:
+        """Whether the event alone tells how to read a column."""
+        column = self.columns[position]
+        if column.type.name in ("enum", "set"):
+            return column.members is not None
+        if column.type.name in BINARIES:
+            return column.charset is not None and not (self.mariadb and column.type.name == "binary")  # maybe a UUID
+        return column.unsigned is not None or column.type.name not in INTEGER_BYTES
+
     def fit(self, definition: TableDefinition) -> TableDefinition | None:
         """The definition with what the event adds to it, or None if the rows cannot be of that definition."""
         hidden = self.columns[len(definition.columns) :]  # MariaDB hashes long unique keys into trailing columns

@@ -30,6 +30,7 @@ class Waiting:
             outcome = Outcome(xid, committed, end, ts, self._scanner.prefixes[origin], number)
             if outcome not in self._state.outcomes:
                 self._state.outcomes.append(outcome)
+            self._state.outcomes[self._state.outcomes.index(outcome)].found |= prepared_at is not None
 
     def save(self) -> None:
         """Settle what was prepared in files that came after their outcome's, and keep the rest in the state."""
@@ -40,7 +41,7 @@ class Waiting:
                 txns["commit"], txns["ts"], txns["number"] = outcome.commit, outcome.ts, outcome.number
                 txns["origin"] = self._scanner.origin_of(outcome.prefix)
                 self._sink.flush()
-                self._release(outcome.xid, txns, outcome.committed)
+                outcome.found |= self._release(outcome.xid, txns, outcome.committed) is not None
         self._state.prepared = [
             Prepared(xid, commit, [parcel.to_bytes() for parcel in rows.drain()])
             for xid, waiting in self._prepared.items()
@@ -57,13 +58,19 @@ class Waiting:
         self._state.prepared = []
 
     def _release(self, xid: str, txns: Records, committed: bool) -> int | None:
-        """Ids are reused, so an outcome settles only what was prepared before it with no gap between."""
+        """Return where the rows were prepared, if they were found."""
         end, prepared_at = int(txns["commit"][0]), None
         for commit, rows in self._prepared.pop(xid, []):
-            if commit < end and self._state.unbroken(commit >> OFFSET_BITS, end >> OFFSET_BITS):
+            if commit < end and self._nothing_between(xid, commit, end):
                 prepared_at = commit
                 for parcel in rows.drain() if committed else ():
                     self._sink.add(parcel.stamped(txns, 0))
             else:
                 self.prepare(xid, commit, rows)
         return prepared_at
+
+    def _nothing_between(self, xid: str, prepared_at: int, end: int) -> bool:
+        """Ids are reused, so a gap or another outcome between the two means that this one may be for other rows."""
+        first, last = prepared_at >> OFFSET_BITS, end >> OFFSET_BITS
+        others = (other for other in self._state.outcomes if other.xid == xid and prepared_at < other.commit < end)
+        return first == last or (self._state.unbroken(first, last) and not any(others))

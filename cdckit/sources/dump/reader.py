@@ -42,14 +42,19 @@ class DumpedTable(NamedTuple):
 
 
 def read_tables(
-    file: InputFile, wanted: Callable[[TableName], bool], advance: Callable[[int], object]
+    file: InputFile,
+    wanted: Callable[[TableName], bool],
+    advance: Callable[[int], object],
+    finished: Callable[[Schema], None] = lambda schema: None,
 ) -> Iterator[DumpedTable]:
     """The wanted tables whose rows were dumped. `advance` is told the bytes of the file as they are read.
 
     A FLOAT is only as exact as the server prints it, which is to six digits.
     """
-    for table, items in groupby(_Reader(file, wanted, advance).read(), itemgetter(0)):
+    reader = _Reader(file, wanted, advance)
+    for table, items in groupby(reader.read(), itemgetter(0)):
         yield DumpedTable(table.name, table.definition, (batch for _, batch in items if batch))
+    finished(reader.schema)
 
 
 @dataclass(eq=False)
@@ -95,8 +100,12 @@ class _Reader:
             self.table = None
             self.schema.run(self._statement(line))
         elif line.startswith(b"DELIMITER "):  # around triggers and routines, whose bodies may hold any statement
-            while line.rstrip() != b"DELIMITER ;":
-                line = self._next_line()
+            block = [line]
+            while block[-1].rstrip() != b"DELIMITER ;":
+                block.append(self._next_line())
+            self.schema.note_routines(decode(b"".join(block), "utf8mb4"))
+        elif line.startswith(b"/*!50001 CREATE "):  # a view
+            self.schema.note_routines(self._statement(line))
         elif line.startswith(b"-- WHERE: ") and self.table:
             raise self._error(f"the dump has only some rows of {self.table.name}. Dump again without `--where`.")
         elif setting := _SETTING.match(line):

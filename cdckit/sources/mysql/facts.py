@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
+from cdckit.model.timeline import NEVER
+from cdckit.sources.mysql.declarations import Charset
 from cdckit.sources.mysql.definitions import Session, TableDefinition, TableName
 from cdckit.sources.mysql.grammar import parse
-from cdckit.sources.mysql.statements import Statement
+from cdckit.sources.mysql.schema_file import Schema
+from cdckit.sources.mysql.statements import Routine, Statement
 
 # FEDERATED, CONNECT and Spider tables are defined with the password of another server.
 _PASSWORDS = re.compile(r"""(?i)(://[^:/@\s'"]*:)[^\s'"]*(?=@)|(\b(?:password|pwd)(?:=| "))[^,;'"]+""")
@@ -78,6 +81,9 @@ class DumpedShape:
     def definition(self) -> TableDefinition:
         return self.table
 
+    def is_sure_of(self, position: int) -> bool:
+        return True
+
     def fit(self, definition: TableDefinition) -> TableDefinition | None:
         ours, theirs = ([(c.name, c.type.engine_type) for c in table.columns] for table in (self.table, definition))
         return self.table if ours == theirs else None
@@ -93,6 +99,12 @@ class Facts:
     incidents: list[int] = field(default_factory=list)  # where the server says that it lost events
     snapshots: list[DumpedShape] = field(default_factory=list)
     given: list[GivenTable] = field(default_factory=list)  # newest first
+    routines: list[Routine] = field(default_factory=list)  # from schemas and dumps, as are the character sets
+    charsets: dict[str, Charset] = field(default_factory=dict)  # by database
+
+    def learn(self, schema: Schema) -> None:
+        self.routines = list(dict.fromkeys([*self.routines, *schema.routines]))
+        self.charsets |= {database: charset for database, charset in schema.charsets.items() if charset[0]}
 
 
 class RowShape(Protocol):
@@ -101,6 +113,7 @@ class RowShape(Protocol):
     @property
     def named(self) -> bool: ...
     def definition(self) -> TableDefinition: ...
+    def is_sure_of(self, position: int) -> bool: ...
     def fit(self, definition: TableDefinition) -> TableDefinition | None: ...
     def bytes_per_character(self, definition: TableDefinition) -> int | None: ...
 
@@ -130,4 +143,5 @@ class Blind:
     remedy: str
     hides: Callable[[TableName], bool] | None = None  # None hides everything, DDL included
     removals: frozenset[str] = frozenset()  # the hidden tables that had updates or deletes
+    older_than: int = NEVER  # only tables that began before this are hidden
     cascades: bool = False  # what was not seen may have cascaded into other tables

@@ -25,6 +25,8 @@ class ForeignKeys:
         for lineage in tracer.lineages:
             for phase, end in lineage.intervals():
                 self._bearers[phase.name].append((lineage, phase.start, end))
+        for lineage in tracer.lineages:
+            self._doubt_lost_keys(lineage)
         found = [cascade for lineage in tracer.lineages for cascade in self._of_child(lineage)]
         referenced = {(cascade.parent, column) for cascade in found for column in cascade.parent_columns}
         self.cascades = [replace(cascade, spreads=self._spreads(cascade, referenced)) for cascade in found]
@@ -32,6 +34,18 @@ class ForeignKeys:
             self._doubt_cycle(cascade)
         while any([self._pass_on_blindness(cascade) for cascade in self.cascades]):  # noqa: C419
             pass
+
+    def _doubt_lost_keys(self, child: Lineage) -> None:
+        """Where a key is known only from its DROP, any table's delete or change of key may have set it off."""
+        cause = "it had a constraint that was dropped before the schema or dump was made, and that may have cascaded"
+        for phase, end in child.intervals():
+            if phase in self._known and self._known[phase].lost_key:
+                span = Cascade(child.id, (), 0, (), phase.start, end, "", "", ())
+                for other in (other for lineage in self._lineages.values() for other in lineage.phases):
+                    key = self._versions[other].key_positions
+                    for seen in other.sightings:
+                        if seen.removes and (seen.deletes or set(seen.changed).intersection(key or seen.changed)):
+                            _blind(child, span, Blind(seen.seq, seen.last, cause, "Give an earlier schema."))
 
     def _of_child(self, child: Lineage) -> Iterator[Cascade]:
         """Each key from the phase in which it appears to the last that has it, whatever it is called meanwhile."""
@@ -77,6 +91,8 @@ class ForeignKeys:
             self._doubt_unknown_values(child, parent, linked)
             if len(linked.parent_columns) == len(linked.columns):
                 yield linked
+            else:
+                self._pass_on_blindness(linked)
             names |= {phase.name for phase in parent.phases}
             name, start = parent.phases[-1].name, parent.end
         for stretch in self._left_out:

@@ -9,7 +9,7 @@ from itertools import count
 from cdckit.model.schema import Column, Inherited, Version
 from cdckit.model.timeline import STEPS, Doubt, Reversal, SchemaChange
 from cdckit.sources.mysql.alter import Altered, Mismatch, alter
-from cdckit.sources.mysql.definitions import TableDefinition, TableName
+from cdckit.sources.mysql.definitions import ColumnDefinition, TableDefinition, TableName
 from cdckit.sources.mysql.facts import Blind, Facts, GivenTable, LoggedStatement, Sighting
 from cdckit.sources.mysql.foreign_keys import ForeignKeys
 from cdckit.sources.mysql.lineage import Lineage, Phase, Tracer
@@ -22,7 +22,7 @@ _TAKE_A_DUMP = "a dump made with `mysqldump --single-transaction --source-data=2
 _EARLIER_LOGS = f"Capture the earlier binlogs, back to its CREATE TABLE, or {_TAKE_A_DUMP}."
 _LATER_DUMP = f"For later states, capture {_TAKE_A_DUMP}."
 _REMEDIES = {
-    UNNAMED: f"{GIVE_SCHEMA}, or capture the binlog that has its CREATE TABLE.",
+    UNNAMED: f"{GIVE_SCHEMA} (with schema_at, if DDL lies between), or capture the log of its CREATE TABLE.",
     RETYPED: "Give a schema from before that statement, and its moment as schema_at (--schema-at).",
 }
 _NO_SNAPSHOTS = ("myisam", "aria", "memory", "csv", "archive")
@@ -78,7 +78,7 @@ class History:
             if phase.sightings:
                 self._phases[phase.name].append(phase)
             altered = _altered(before, phase, known)
-            columns = _columns(known, version.columns if version else (), altered, ids)
+            columns = _columns(before, known, version.columns if version else (), altered, ids)
             key = tuple(columns[position].id for position in _key_positions(known.table, phase))
             # A dump rounds FLOATs and leaves generated columns out, so an unbroken log knows better.
             unbroken = altered and not before.problem and not any(emptied <= b.seq < phase.start for b in lineage.blind)
@@ -90,6 +90,8 @@ class History:
                 version = self.versions[-1] = replace(version, end=end)
             else:
                 self.versions.append(version := following)
+            if before.problem and not known.problem and not begins and altered:  # its rows were read under doubt
+                lineage.blind.append(Blind(phase.start, phase.start, before.problem, _REMEDIES[before.problem]))
             self._versions[phase], before, emptied = following, known, phase.start if begins else emptied
             if cause := _why_rows_are_unknown(lineage, phase, altered):
                 lineage.blind.append(
@@ -181,7 +183,7 @@ def _altered(before: Known, phase: Phase, known: Known) -> Altered | None:
 
 
 def _columns(
-    known: Known, earlier: tuple[Column, ...], altered: Altered | None, ids: Iterator[int]
+    before: Known, known: Known, earlier: tuple[Column, ...], altered: Altered | None, ids: Iterator[int]
 ) -> tuple[Column, ...]:
     alike = {(column.name, column.type): position for position, column in enumerate(earlier)}
     columns = []
@@ -192,8 +194,19 @@ def _columns(
         )
         column_id = next(ids) if origin is None else earlier[origin].id
         native = replace(defined.native, guessed=bool(known.problem))
-        columns.append(Column(column_id, defined.name, type, defined.default, inherited, native=native))
+        column = Column(column_id, defined.name, type, defined.default, inherited, native=native)
+        old = before.table.columns[origin] if altered and origin is not None else None
+        if old and inherited == Inherited.UNKNOWN and _only_reorders_set(old, defined):
+            column = replace(column, inherited=Inherited.KEPT, reordered=defined.type.members)
+        columns.append(column)
     return tuple(columns)
+
+
+def _only_reorders_set(old: ColumnDefinition, new: ColumnDefinition) -> bool:
+    """A SET keeps its members by name, and prints them in the order of its definition."""
+    keeps_members = old.type.name == "set" and set(old.type.members) <= set(new.type.members) - {""}
+    plain = not (old.generated or new.generated) and (new.nullable or not old.nullable)
+    return keeps_members and plain and new.type == replace(old.type, members=new.type.members)
 
 
 def _key_positions(table: TableDefinition, phase: Phase) -> list[int]:
@@ -207,7 +220,7 @@ def _key_positions(table: TableDefinition, phase: Phase) -> list[int]:
 
 
 def _continues(version: Version, following: Version) -> bool:
-    kept = tuple(replace(column, inherited=Inherited.KEPT) for column in version.columns)
+    kept = tuple(replace(column, inherited=Inherited.KEPT, reordered=()) for column in version.columns)
     same = (version.name, kept, version.key) == (following.name, following.columns, following.key)
     return same and not following.begins_empty and not following.ignores_snapshot
 

@@ -54,9 +54,15 @@ class Tracer:
         self._alive: dict[TableName, Lineage] = {}
         self._freed: dict[TableName | str, int] = {}  # when a name, or every name in a database, was last free
         self._charsets: dict[str, Charset] = {}
+        self._given_charsets = facts.charsets
         self._routines: dict[TableName, set[TableName]] = defaultdict(set)
+        for routine in facts.routines:
+            self._define(routine)
         self._blind = blind
+        self._passed: list[Blind] = []
         self._last_gap = -1
+        parsed = (logged.statement for logged in facts.statements)
+        self._used = {self.fold(n) for s in parsed if s and not isinstance(s, st.DropTables) for n in s.tables}
         everything: list[Fact] = [*blind, *facts.statements, *facts.writes, *facts.snapshots, *sightings]
         for fact in sorted(everything, key=lambda fact: fact.first if isinstance(fact, LoggedWrites) else fact.seq):
             self._take(fact)
@@ -79,8 +85,9 @@ class Tracer:
                 for name, lineage in self._alive.items():
                     if fact.hides is None:
                         self._advance(lineage, Phase(fact.seq, name, "gap"))
-                    if fact.hides is None or fact.hides(name):
+                    if _reaches(fact, lineage):
                         lineage.blind.append(fact)
+                self._passed.append(fact)
                 if fact.hides is None:
                     self._last_gap = fact.seq
 
@@ -89,10 +96,8 @@ class Tracer:
         name = self.fold(name)
         if name not in self._alive:
             freed = self._freed_at(name)
-            self._begin(Phase(0 if freed is None else max(freed + 1, self._last_gap), name, "unseen"))
-            self._alive[name].blind += [
-                b for b in self._blind if not b.hides and (freed or 0) < b.seq <= self._last_gap
-            ]
+            lineage = self._begin(Phase(0 if freed is None else max(freed + 1, self._last_gap), name, "unseen"))
+            lineage.blind += [blind for blind in self._passed if blind.seq > (freed or 0) and _reaches(blind, lineage)]
         return self._alive[name]
 
     def _freed_at(self, name: TableName) -> int | None:
@@ -100,7 +105,7 @@ class Tracer:
 
     def _begin(self, phase: Phase) -> Lineage:
         lineage = self._alive[phase.name] = Lineage(len(self.lineages) + 1, [phase])
-        lineage.database_charset = self._charsets.get(phase.name.database, _UNKNOWN_CHARSET)
+        lineage.database_charset = (self._given_charsets | self._charsets).get(phase.name.database, _UNKNOWN_CHARSET)
         self.lineages.append(lineage)
         self._hide(lineage, phase)
         return lineage
@@ -108,7 +113,7 @@ class Tracer:
     def _hide(self, lineage: Lineage, phase: Phase) -> None:
         """A table that takes a name in mid-stretch is hidden from there on, if the name is."""
         for blind in self._blind:
-            if blind.hides and blind.seq <= phase.start <= blind.until and blind.hides(phase.name):
+            if blind.hides and blind.seq <= phase.start <= blind.until and _reaches(blind, lineage):
                 lineage.blind.append(Blind(phase.start, blind.until, blind.cause, blind.remedy))
 
     def _advance(self, lineage: Lineage, phase: Phase) -> None:
@@ -136,16 +141,22 @@ class Tracer:
             self._routines[new] |= self._routines[old]
             self._advance(lineage, Phase(logged.seq, new, "rename", logged))
 
+    def _define(self, routine: st.Routine) -> None:
+        self._routines[self.fold(routine.name)].update(map(self.fold, routine.writes))
+
     def _run(self, logged: LoggedStatement) -> None:
         statement, fold = logged.statement, self.fold
         match statement:
             case st.Routine():
-                self._routines[fold(statement.name)].update(map(fold, statement.writes))
+                self._define(statement)
             case st.CreateDatabase() | st.AlterDatabase() | st.DropDatabase():
                 self._run_on_database(statement, fold(TableName(statement.name, "")).database, logged)
             case st.DropTables():
-                for name in statement.tables:
-                    self._drop(fold(name), logged)
+                for name in map(fold, statement.tables):
+                    # One that was never seen matters if its name is used later: it may have been there before.
+                    if name in self._used and self._freed_at(name) is None:
+                        self.find(name)
+                    self._drop(name, logged)
             case _ if statement and (logged.failed or isinstance(statement, st.Unreadable)):
                 for name in statement.tables:
                     self._advance(self.find(name), Phase(logged.seq, fold(name), "unreadable", logged))
@@ -204,6 +215,10 @@ class Tracer:
         for name in sorted(reached):
             if name in targets or name in self._alive:
                 self.find(name).blind.append(blind)
+
+
+def _reaches(blind: Blind, lineage: Lineage) -> bool:
+    return lineage.phases[0].start < blind.older_than and (not blind.hides or blind.hides(lineage.phases[-1].name))
 
 
 def _name_folding(facts: Facts, sightings: Sequence[Sighting]) -> Callable[[TableName], TableName]:

@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from cdckit.model.points import FileOffset, Hlc, Instant, Transactions, parse_point, split_id
 from cdckit.model.timeline import NEVER, end_of
 from cdckit.sources.mysql.alter import Mismatch, alter, create, renamed, revert
 from cdckit.sources.mysql.charsets import charset_of_collation, max_bytes
-from cdckit.sources.mysql.clauses import ChangeColumn, DropColumn, RenameColumn
+from cdckit.sources.mysql.clauses import ChangeColumn, DropColumn, DropKey, RenameColumn
 from cdckit.sources.mysql.definitions import TEXTS, TableDefinition
 from cdckit.sources.mysql.facts import GivenTable, LoggedStatement, RowShape
 from cdckit.sources.mysql.lineage import Lineage, Phase
 from cdckit.sources.mysql.statements import AlterTable, CreateTable
 
 UNNAMED = "the log does not give the names and types of its columns"
-RETYPED = "the given schema fits it only from a later ALTER TABLE on, which hides what a column was before"
+RETYPED = "its definition is known only from a later ALTER TABLE on, which hides what a column was before"
 
 
 @dataclass(frozen=True, slots=True)
 class Known:
     table: TableDefinition
     problem: str | None = None
+    lost_key: bool = False  # it had a foreign key of which only the later DROP is known
 
 
 Placement = dict[Phase, Known]
@@ -84,8 +86,7 @@ class Placer:
             self.misfits[given] = self.misfits.get(given, True) and not options
         if options:
             # An ALTER that could be applied once more was most likely applied already: the latest moment wins.
-            best = max(reversed(options), key=lambda placement: sum(phase.shape is not None for phase in placement))
-            self.known |= self._agreed(best, options[-1], options[0])
+            self.known |= self._agreed(options[-1], options[0])
 
     def _between_statements(self, at: str | None) -> tuple[int, int]:
         """The seqs of the DDL statements on either side of a point."""
@@ -96,14 +97,16 @@ class Placer:
         return earliest, min((logged.seq for logged in self._statements if logged.seq > earliest), default=NEVER)
 
     @staticmethod
-    def _agreed(best: Placement, latest: Placement, earliest: Placement) -> Placement:
+    def _agreed(best: Placement, earliest: Placement) -> Placement:
         """Mark the phases that would have other columns, had the schema been taken at another possible moment."""
 
         def outline(placement: Placement, phase: Phase) -> object:
             return phase in placement and [(c.name, c.type) for c in placement[phase].table.columns]
 
         return {
-            phase: known if outline(latest, phase) == outline(earliest, phase) else replace(known, problem=RETYPED)
+            phase: known
+            if outline(best, phase) == (outline(earliest, phase) or outline(best, phase))
+            else replace(known, problem=RETYPED)
             for phase, known in best.items()
         }
 
@@ -164,17 +167,22 @@ def _back(known: Known, phase: Phase, later: Phase) -> Known | None:
     statement = later.logged and later.logged.statement
     if later.kind == "alter" and isinstance(statement, AlterTable):
         statement = replace(statement, new_name=None)
+        if any(isinstance(clause, DropKey) and clause.kind != "index" for clause in statement.clauses):
+            known = replace(known, lost_key=True)
         if table := revert(known.table, statement):
             return replace(known, table=table)
-        table = _names_before(known.table, statement, phase.shape) if phase.shape else None
-        return Known(table, None if phase.shape and phase.shape.named else known.problem or RETYPED) if table else None
+        if not phase.shape or not (found := _names_before(known.table, statement, phase.shape)):
+            return None
+        return replace(known, table=found[0], problem=known.problem or (None if found[1] else RETYPED))
     if later.kind == "rename":
         return replace(known, table=renamed(known.table, later.name, phase.name))
     return None if later.kind == "unreadable" else known
 
 
-def _names_before(table: TableDefinition, statement: AlterTable, shape: RowShape) -> TableDefinition | None:
-    """Undo an ALTER that changes or drops columns, taking their old types and places from the rows."""
+def _names_before(
+    table: TableDefinition, statement: AlterTable, shape: RowShape
+) -> tuple[TableDefinition, bool] | None:
+    """Undo an ALTER that changes or drops columns, by the rows' own types. Also say whether those tell enough."""
     changed = [clause for clause in statement.clauses if isinstance(clause, ChangeColumn)]
     dropped = [clause.name for clause in statement.clauses if isinstance(clause, DropColumn)]
     others = [clause for clause in statement.clauses if not isinstance(clause, ChangeColumn | DropColumn)]
@@ -196,7 +204,9 @@ def _names_before(table: TableDefinition, statement: AlterTable, shape: RowShape
         columns = [replace(own[i], name=c.name) if c.name.lower() in unknown else c for i, c in enumerate(columns)]
         fits.append(shape.fit(replace(before, columns=tuple(columns))))
     fitting = [table for table in fits if table]
-    return fitting[0] if len(fitting) == 1 else None
+    if len(fitting) != 1:
+        return None
+    return fitting[0], all(shape.is_sure_of(i) for i, c in enumerate(fitting[0].columns) if c.name.lower() in unknown)
 
 
 def _likely_charset(
@@ -205,7 +215,8 @@ def _likely_charset(
     """For a table made in a database older than the log. With no evidence, text is read as UTF-8 and checked."""
     if given and given[0].definition.charset:
         return given[0].definition.charset, given[0].definition.collation
-    shape = lineage.phases[0].shape
+    unaltered = takewhile(lambda phase: phase.kind != "alter", lineage.phases)
+    shape = next((phase.shape for phase in unaltered if phase.shape), None)
     width = shape.bytes_per_character(table) if shape else None
     server = logged.session.server_collation
     if server and width == max_bytes(charset_of_collation(server)):

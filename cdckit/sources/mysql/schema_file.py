@@ -1,7 +1,7 @@
 """Reads table definitions from a dump, a file of hand-typed DDL, or pasted SHOW CREATE TABLE output."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -18,6 +18,7 @@ from cdckit.sources.mysql.statements import (
     DropDatabase,
     DropTables,
     RenameTables,
+    Routine,
     Statement,
     Unreadable,
 )
@@ -42,7 +43,9 @@ _DECORATION = re.compile(
 )
 
 
-def read_schema(text: str, origin: str, server: Session = USUAL_SERVER) -> list[tuple[TableName, TableDefinition]]:
+def read_schema(
+    text: str, origin: str, server: Session = USUAL_SERVER, finished: Callable[["Schema"], None] = lambda schema: None
+) -> list[tuple[TableName, TableDefinition]]:
     """The tables as the text leaves them. `server` is the one to assume where no header names it."""
     text = _without_decoration(text.removeprefix("\ufeff"))
     schema = Schema(session_of(text[:_HEADER_LENGTH], server))
@@ -56,6 +59,7 @@ def read_schema(text: str, origin: str, server: Session = USUAL_SERVER) -> list[
             raise BadInput(f"this statement cannot be read: {problem}. {remedy}", f"{origin}, line {line}") from None
     if not schema.tables:
         raise BadInput("it holds no CREATE TABLE statement. Give the output of `mysqldump --no-data`.", origin)
+    finished(schema)
     return list(schema.tables.items())
 
 
@@ -66,6 +70,12 @@ class Schema:
         self.session = session
         self.tables: dict[TableName, TableDefinition] = {}
         self.charsets: dict[str, Charset] = {}
+        self.routines: list[Routine] = []
+
+    def note_routines(self, text: str) -> None:
+        """Take the triggers, views and functions from a stretch of a dump, and nothing else."""
+        statements = (parse(text[start:end], self.session) for start, end in _statements(text))
+        self.routines += [statement for statement in statements if isinstance(statement, Routine)]
 
     def run(self, sql: str) -> None:
         tokens = Tokens(sql, self.session)
@@ -84,6 +94,8 @@ class Schema:
         match statement:
             case Unreadable(_, problem):
                 raise ParseError(problem)
+            case Routine():
+                self.routines.append(statement)
             case CreateDatabase(name, True) if name in self.charsets:
                 pass
             case CreateDatabase() | AlterDatabase():
