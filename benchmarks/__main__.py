@@ -5,7 +5,14 @@ import argparse
 from benchmarks import capture, explorer, feeds, history, outputs, report, sync
 
 # A suite is a module with PARTS: functions that take the number of runs and print one table.
-SUITES = {"capture": capture, "explorer": explorer, "feeds": feeds, "history": history, "outputs": outputs, "sync": sync}
+SUITES = {
+    "capture": capture,
+    "explorer": explorer,
+    "feeds": feeds,
+    "history": history,
+    "outputs": outputs,
+    "sync": sync,
+}
 
 
 def main() -> None:
