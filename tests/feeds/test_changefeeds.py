@@ -126,3 +126,9 @@ def test_the_enriched_envelope_with_its_schema(store, save):
     value = {"payload": {"after": row, "op": "c", "source": source, "ts_ns": 1}, "schema": {"fields": fields}}
     store.capture(save([keyed({"payload": row, "schema": {}}, value)]))
     assert (store.table("t").key, store.table("t").schema) == (("z", "day"), {"z": "BIGINT", "day": "DATE"})
+
+
+def test_a_backfill_that_also_sends_the_old_shape(store, save):
+    store.capture(save([message(1, 1, {"id": 1}), message(2, 1, {"id": 1})]))
+    store.capture(save([message(2, 1, {"id": 1, "a": 3}), message(2, 1, {"id": 1})]))
+    assert rows(store, "t") == [{"id": 1, "a": 3}]

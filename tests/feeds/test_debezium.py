@@ -203,3 +203,40 @@ def test_heartbeats_extend_the_time_reached(store, save):
 def test_another_connector_is_refused(store, save):
     with pytest.raises(cdckit.Error, match=r"line 1: .*oracle connector"):
         store.capture(save([event("c", None, row(1), in_mysql(1, 8, connector="oracle"))]))
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_repeat_that_names_another_previous_commit(apart, store, save):
+    first = [event("c", None, row(1), in_postgres(1, None, 16)), event("c", None, row(2), in_postgres(2, 24, 32))]
+    again = [event("c", None, row(1), in_postgres(1, 8, 16)), event("c", None, row(2), in_postgres(2, 16, 32))]
+    for part in [first, again] if apart else [first + again]:
+        store.capture(save(part))
+    assert rows(store, "d.t") == [row(1), row(2)]
+    assert rows(store, "d.t", moment(1)) == [row(1)]
+
+
+def test_a_created_table_whose_first_rows_are_missing(store, save):
+    store.capture(save([ddl(1, 10, "CREATE TABLE t (id int PRIMARY KEY, n int)")]))
+    store.capture(save([event("u", row(1), row(1, 1), in_mysql(3, 30))]))
+    with pytest.raises(cdckit.IncompleteHistory, match="never showed"):
+        store.table("d.t").as_of()
+
+
+def test_a_swap_of_two_tables(store, save):
+    created = [
+        ddl(1, 10 + n, f"CREATE TABLE {name} (id int PRIMARY KEY, n int)") for n, name in enumerate(("t", "ghost"))
+    ]
+    before = [event("c", None, row(1, n), in_mysql(2, 20 + n, table=name)) for n, name in enumerate(("t", "ghost"))]
+    swap = [ddl(3, 30, "RENAME TABLE t TO old"), ddl(3, 30, "RENAME TABLE ghost TO t")]
+    store.capture(save([*created, *before, *swap, event("u", row(1, 1), row(1, 2), in_mysql(4, 40))]))
+    assert [rows(store, "d.t", moment(at)) for at in (2, 3, 4)] == [[row(1, 0)], [row(1, 1)], [row(1, 2)]]
+    assert rows(store, "d.old") == [row(1, 0)]
+
+
+def test_an_incremental_snapshot_ends_the_doubt(store, save):
+    chunk = in_postgres(900, 24, 40, snapshot="incremental") | {"lsn": None, "txId": None}
+    events = [event("u", None, row(1, 1), in_postgres(1, 8, 16)), event("r", None, row(2), chunk)]
+    store.capture(save([*events, event("u", None, row(2, 3), in_postgres(3, 48, 56))]), key="id")
+    assert rows(store, "d.t", moment(3)) == [row(1, 1), row(2, 3)]
+    with pytest.raises(cdckit.IncompleteHistory, match="never showed"):
+        store.table("d.t").as_of("16")

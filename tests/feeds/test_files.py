@@ -45,6 +45,7 @@ FORMS = {
         for n, m in enumerate(MESSAGES)
     ),
     "tsv": shell("\t", escaped),
+    "csv with carriage returns": shell(",", escaped).replace("\n", "\r"),
     "csv with a banner": f"\ufeff{BANNER}{shell(',', in_hex)}\n(3 rows)".replace("\n", "\r\n"),
     "csv with no header or last newline": shell(",", in_hex).partition("\n")[2].rstrip(),
     "shell ndjson": "".join(

@@ -17,8 +17,9 @@ def is_from_sink(name: str) -> bool:
 
 
 def topic_in(name: str) -> str | None:
+    """Always as table+family, since a dot in a file's name does not start a family."""
     match = _DATA.fullmatch(name)
-    return match[1] if match else None
+    return match[1] + "+" * ("+" not in match[1]) if match else None
 
 
 def resolved_in(name: str) -> Progress | None:

@@ -88,7 +88,7 @@ def table_and_family(topic: str) -> tuple[str, str | None]:
         table, _, family = topic.rpartition(".")
     else:
         return kafka_topic(topic), None
-    return kafka_topic(table), kafka_topic(family)
+    return kafka_topic(table), kafka_topic(family) or None
 
 
 def _named(topic: Any, channel: Channel, source_table: Any, options: Options) -> tuple[str, str | None] | None:

@@ -20,8 +20,8 @@ from cdckit.sources.feeds.records import Channel, Labels, Records
 from cdckit.sources.files import InputFile
 
 _COLUMNS = ["table", "key", "value"]
-_HEADER = rb'(?:\xef\xbb\xbf)?"?table"?([,\t])"?key"?[,\t]"?value"?\s*$'
-_FIRST_ROW = re.compile(_HEADER + rb'|^[^\s,{]+([,\t])(?:\\x5b|\\x7b|NULL\2|[^\n]*\2"\{"")', re.MULTILINE)
+_HEADER = rb'(?:\xef\xbb\xbf)?"?table"?([,\t])"?key"?[,\t]"?value"?(?:\s*$|\r)'
+_FIRST_ROW = re.compile(_HEADER + rb'|^[^\s,{]+([,\t])[^\n]*\2(?:\\x7b|"\{"")', re.MULTILINE)
 _NOT_A_ROW = "this line is not a row of table, key and value"
 
 
@@ -39,7 +39,7 @@ def read(file: InputFile, reading: Reading, delimiter: str, listener: Listener) 
 
     with file.open(reading.offset) as (stream, raw):
         while chunk := stream.read(max(BLOCK, len(left))):
-            text = left + chunk
+            text = left + (chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n"))
             end = text.rfind(b"\n") + 1
             text, left = text[:end], text[end:]
             if text:

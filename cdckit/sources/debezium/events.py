@@ -130,7 +130,8 @@ def _of_one_table(
 def _actions(envelope: Members, source: Members, markers: Ints, feed: Feed, is_flat: bool) -> Ints:
     actions = envelope["op"].mapped(lambda op: ms.UPSERT if op is None and is_flat else _ACTIONS.get(str(op), _ODD))
     envelope.parent.require(actions != _ODD, "its `op` is none of c, u, d, r, t and m")
-    actions[(actions == ms.CREATE) & (markers >= _SCANNED)] = ms.SNAPSHOT  # as early 1.x releases wrote them
+    if feed.dialect == Dialect.MYSQL:  # early 1.x releases wrote snapshot rows as creates
+        actions[(actions == ms.CREATE) & (markers >= _SCANNED)] = ms.SNAPSHOT
     incremental = markers == _INCREMENTAL
     if is_flat:
         actions[envelope["deleted"].among(('"true"', "true"))] = ms.DELETE

@@ -29,9 +29,14 @@ class Doubter:
     writer: Writer
     spool: Spool
     searched: dict[str, int | None] = field(default_factory=dict)
+    _first_changes: dict[str, int] = field(default_factory=dict)  # by table
 
     def doubts(self, history: History) -> list[Doubt]:
         found = []
+        for chapter in (each for chapters in history.lives.values() for each in chapters if each.segments):
+            self._first_changes[chapter.table] = min(
+                self._first_changes.get(chapter.table, NEVER), chapter.segments[0].first
+            )
         for table_id, chapters in history.lives.items():
             starts = [index for index, chapter in enumerate(chapters) if chapter.version.begins_empty]
             for start, stop in zip(starts, [*starts[1:], len(chapters)], strict=True):
@@ -87,15 +92,16 @@ class Doubter:
                 yield start, end, "the feed does not show the rows that were truncated", again
             if (stage.effect and stage.effect.formerly) and not stage.gone:
                 yield start, healed, f"it was {stage.effect.formerly}, whose rows are not in the feed", again
-            if self._starts_late(chapters[0].table):
-                yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
-        keyed = bool(stage.layout.key)
-        worth_a_search = needs_key is None and any(note.presumes for note in notes) and not (keyed and stage.empties)
+        keyed, scanned = bool(stage.layout.key), stage.snapshot in table.snapshots
+        opens_topic = start <= self._first_changes.get(chapters[0].table, NEVER)
+        if opens_topic and not scanned and not stage.truncate and self._starts_late(chapters[0].table):
+            yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
+        worth_a_search = needs_key is None and any(note.presumes for note in notes) and not (keyed and scanned)
         if worth_a_search and (stranger := self._stranger(chapters)) is not None:
             cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
             if not keyed:
                 cause, again = f"{cause}, or the change carries only its key", f"{_PASS_KEY} {again}"
-            since = self._unit_start(stranger) if stage.empties else start
+            since = self._unit_start(stranger) if scanned else start
             yield since, healed if healed >= self._unit_start(stranger) else end, cause, again
 
     def _is_unfinished(self, chapters: list[Chapter]) -> bool:

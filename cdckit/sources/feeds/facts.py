@@ -32,6 +32,7 @@ class TableFacts(Struct):
     given_key: tuple[str, ...] = ()
     snapshots: dict[int, Snapshot] = {}
     truncates: list[Statement] = []
+    settled_marks: dict[int, int] = {}  # for transactions that came with more than one
     traits: set[str] = set()
     streams: set[Stream] = set()
 

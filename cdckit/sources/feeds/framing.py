@@ -16,7 +16,8 @@ from cdckit.sources.feeds.readings import TAIL, Reading
 from cdckit.sources.feeds.records import Channel, Labels, Records
 from cdckit.sources.files import InputFile
 
-BLOCK = 6 << 20
+BLOCK = 6 << 20  # small enough for the processor's cache
+_GROUPS_PER_BLOCK, _MOST_BLOCKS = 8, 8  # each group costs calls, so a feed of many tables is read in larger blocks
 LARGEST_RECORD = 256 << 20
 
 # What the tools that save feeds print around the records.
@@ -108,6 +109,7 @@ class Framer:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._block: _Block | None = None
+        self.groups = 1  # of one table and shape each, that a recent block held
 
     def flush(self) -> Iterator[Records]:
         block, self._block = self._block, None
@@ -118,7 +120,8 @@ class Framer:
         left, final, shown = np.empty(0, np.uint8), False, 0
         with file.open(reading.offset) as (stream, raw):
             while not final:
-                block = self._block = self._block or _Block(max(BLOCK, 2 * len(left)))
+                size = BLOCK * min(1 + self.groups // _GROUPS_PER_BLOCK, _MOST_BLOCKS)
+                block = self._block = self._block or _Block(max(size, 2 * len(left)))
                 start, filled = block.size, block.size + len(left)
                 block.data[start:filled] = left
                 block.size = filled + stream.readinto(block.data[filled : block.room])

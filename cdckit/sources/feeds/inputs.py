@@ -44,6 +44,11 @@ def jobs(files: Iterable[InputFile], librarian: Librarian, options: Options, lis
     def decoding(records: Callable[[], Records]) -> Job:
         return lambda: decode(records(), options)
 
+    def framed(block: Records) -> list[Finding]:
+        found = decode(block, options)
+        framer.groups = len(found)
+        return found
+
     for file in files:
         if resolved := cloud.resolved_in(file.path.name):
             librarian.pass_over(file)
@@ -61,8 +66,8 @@ def jobs(files: Iterable[InputFile], librarian: Librarian, options: Options, lis
         elif delimiter := shell.delimiter_of(file.head):
             yield from map(decoding, shell.read(file, librarian.open(file), delimiter, listener))
         else:
-            yield from (partial(decode, block, options) for block in framer.read(file, librarian.open(file), channel))
-    yield from (partial(decode, block, options) for block in framer.flush())
+            yield from (partial(framed, block) for block in framer.read(file, librarian.open(file), channel))
+    yield from (partial(framed, block) for block in framer.flush())
 
 
 def _as_json(file: InputFile) -> Iterator[pa.Array]:

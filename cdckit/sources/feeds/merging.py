@@ -69,7 +69,7 @@ def merge(
         parts = [batch.between(low, high) for batch in batches if batch.samples[0] < high and batch.last >= low]
         if not any(map(len, parts)):
             return None
-        return arrange(pa.concat_tables(parts, promote_options="default"), conformer.feed, conformer.layout)
+        return arrange(pa.concat_tables(parts, promote_options="default"), conformer)
 
     def writes() -> Iterator[Callable[[], Segment]]:
         bounds = sorted({_LOWEST, *_bounds(batches), *((fence, FIRST, FIRST) for fence in fences), _HIGHEST})

@@ -50,7 +50,7 @@ def _survey(data: Bytes, tape: Tape, nodes: Ints, counts: Ints, patterns: Ints) 
     for index in range(len(nodes)):
         child, stop, count, pattern = nodes[index] + 1, tape[nodes[index], NEXT], 0, 0
         while child < stop:
-            at, end = np.int64(tape[child, NAME]), tape[child, NAME_END]
+            at, end = int(np.int64(tape[child, NAME])), tape[child, NAME_END]
             while at < end:  # only the sum waits on the word before, so the processor can run ahead
                 pattern = pattern * 0x100000001B3 + mix(end - at, little(data, at, min(end - at, 8)))
                 at += 8
@@ -96,12 +96,13 @@ def _load(text: bytes) -> Any:
     return json.loads(text) if text else None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)
 class Json:
     data: Bytes
     tape: Tape
     nodes: Ints
     arrivals: Ints  # of the records that the values belong to
+    _found: tuple[Ints, Ints, Bytes] | None = None
 
     @classmethod
     def parse(cls, texts: pa.Array, arrivals: Ints) -> "Json":
@@ -129,11 +130,12 @@ class Json:
     def _with(self, nodes: Ints) -> "Json":
         return Json(self.data, self.tape, nodes, self.arrivals)
 
-    @cached_property
+    @property
     def _described(self) -> tuple[Ints, Ints, Bytes]:
-        found = np.empty(len(self), np.int64), np.empty(len(self), np.int64), np.empty(len(self), np.uint8)
-        _describe(self.tape, self.nodes, *found)
-        return found
+        if self._found is None:  # cached_property would hold one lock for all threads
+            self._found = np.empty(len(self), np.int64), np.empty(len(self), np.int64), np.empty(len(self), np.uint8)
+            _describe(self.tape, self.nodes, *self._found)
+        return self._found
 
     @property
     def starts(self) -> Ints:

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cdckit.model.changes import TS
+from cdckit.model.changes import TS, TXN_NUMBER
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import arrow, digests, numbers, present, starts_of, whole
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.messages import Ordering, Statement
 
-FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS)
+FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
 _SKEW = 3600 * 10**6  # more than a connector's clock and its server's will differ by
 _LATE_IN_COMMIT = 1 << 29
@@ -24,6 +25,7 @@ class Placer:
 
     def __init__(self, facts: Facts, table: str) -> None:
         self._ordering, self._times = facts.feed.ordering, dict[int, int]()
+        self._settled = facts.table(table).settled_marks
         self.shifts = self._ordering in (Ordering.SEQUENCE, Ordering.TIME)
         tables = facts.tables.values() if self._ordering == Ordering.SEQUENCE else [facts.table(table)]
         for lsn, snapshot in (entry for each in tables for entry in each.snapshots.items() if self.shifts):
@@ -32,7 +34,21 @@ class Placer:
     def stamp(self, last_ts: int | None) -> int:
         """Changes when a snapshot comes to light that may move changes up to this time."""
         near = sorted(entry for entry in self._times.items() if last_ts is None or entry[1] <= last_ts + _SKEW)
-        return zlib.crc32(repr(near).encode())
+        return zlib.crc32(repr((near, sorted(self._settled.items()))).encode())
+
+    def settle(self, batches: Iterable[pa.Table]) -> None:
+        """After a restart, a transaction may name another commit as the one before it. The latest of them counts."""
+        pairs = []
+        for rows in (rows for rows in batches if TXN_NUMBER in rows.schema.names):
+            known = present(whole(rows[TXN_NUMBER]))
+            transactions, marks = _transactions(rows)[known], numbers(rows[ms.MARK])[known]
+            pairs.append(np.stack([transactions, marks])[:, starts_of(transactions, marks)])
+        transactions, marks = np.hstack([np.zeros((2, 0), np.int64), *pairs])
+        order = np.argsort(transactions, kind="stable")
+        transactions, marks = transactions[order], marks[order]
+        for row in np.flatnonzero(~starts_of(transactions) & starts_of(marks)):
+            transaction = int(transactions[row])
+            self._settled[transaction] = max(self._settled.get(transaction, -1), *marks[row - 1 : row + 1].tolist())
 
     def of_snapshot(self, mark: int) -> int:
         return self._times[mark] if self._ordering == Ordering.TIME else mark
@@ -42,9 +58,13 @@ class Placer:
         return int(self._commits(*(np.array([part]) for part in parts))[0])
 
     def of_rows(self, rows: pa.Table) -> Ints:
-        marks, orders, actions, micros = (numbers(rows[name]) for name in FIELDS)
+        marks, orders, actions, micros = (numbers(rows[name]) for name in FIELDS[:4])
         if not self.shifts:
             return marks
+        if self._settled and TXN_NUMBER in rows.schema.names:
+            transactions, settled = (arrow(np.array(part)) for part in zip(*self._settled.items(), strict=True))
+            found = settled.take(pc.index_in(arrow(_transactions(rows)), transactions))
+            marks = np.where(present(found) & (actions < ms.SNAPSHOT), numbers(found), marks)
         return self._commits(marks, orders, actions, np.where(present(whole(rows[TS])), micros, -1))
 
     def _commits(self, marks: Ints, orders: Ints, actions: Ints, micros: Ints) -> Ints:
@@ -54,6 +74,11 @@ class Placer:
             commits = np.where(later & ~scanned, np.maximum(commits, self.of_snapshot(lsn) + 1), commits)
             commits[scanned & (marks == lsn)] = self.of_snapshot(lsn)
         return commits
+
+
+def _transactions(rows: pa.Table) -> Ints:
+    """A number for each row's transaction. Ids wrap round, so the time goes in too."""
+    return numbers(whole(rows[TS]).fill_null(0)) * 4099 + numbers(rows[TXN_NUMBER])
 
 
 def after_their_rows(

@@ -11,7 +11,7 @@ from cdckit.model.changes import COMMIT
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import Mask, arrow, numbers, sort_order, starts_of
-from cdckit.sources.feeds.conforming import contents, identities, is_unordered
+from cdckit.sources.feeds.conforming import Conformer, contents, identities, is_unordered
 from cdckit.sources.feeds.layout import Layout
 from cdckit.sources.feeds.messages import Dialect, Feed
 from cdckit.sources.feeds.records import FILE_BITS
@@ -21,7 +21,8 @@ POSITION = (COMMIT, ms.ORDER, ms.TIE)  # what a batch may be cut between
 _ONE_DELIVERY = 100_000  # microseconds; equal events sent further apart than this are one event and its repeat
 
 
-def arrange(rows: pa.Table, feed: Feed, layout: Layout) -> pa.Table:
+def arrange(rows: pa.Table, conformer: Conformer) -> pa.Table:
+    feed, layout = conformer.feed, conformer.layout
     keys = [numbers(rows[name]) for name in (*POSITION, ms.ROW)]
     order = sort_order(keys)
     keys = keys if order is None else [key[order] for key in keys]
@@ -29,7 +30,10 @@ def arrange(rows: pa.Table, feed: Feed, layout: Layout) -> pa.Table:
     if not slots.all():
         order = np.arange(len(rows)) if order is None else order
         if feed.kind == ms.CHANGEFEED:
-            order = order[slots]
+            # A backfill may also send a row in its old shape, which says less.
+            widths = np.array([len(shape.columns) for shape in conformer.table.shapes])[numbers(rows[ms.SHAPE])[order]]
+            widest = sort_order([np.cumsum(slots), -widths])
+            order = (order if widest is None else order[widest])[slots]
         else:
             order = _settle(rows, order, slots, np.cumsum(starts_of(*keys[:2])), feed, layout)
     return rows if order is None else rows.take(arrow(order))

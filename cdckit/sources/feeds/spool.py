@@ -63,6 +63,7 @@ class Held:
                 writer.write_table(rows.combine_chunks(), max_chunksize=STRIDE)
 
     def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
+        names = [name for name in names if name in self.names]
         strides = range(-(-self.count // STRIDE)) if strides is None else strides
         if self._path is None:
             rows = self._rows.select(names) if names else self._rows

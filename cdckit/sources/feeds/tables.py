@@ -10,8 +10,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cdckit.model.changes import COMMIT
+from cdckit.model.changes import COMMIT, TS
 from cdckit.model.jit import Ints
 from cdckit.model.timeline import STEPS
 from cdckit.sources.debezium.ddl import Effect
@@ -63,6 +64,8 @@ class TableUpdate:
         self.segments = segments
 
     def run(self, batches: list[Batch], effects: Sequence[Effect]) -> list[Stage]:
+        if batches and self._facts.feed.ordering == Ordering.SEQUENCE:
+            self._placer.settle(self._with_contemporaries(batches))
         batches = self._placed(batches)
         moved = any(
             self._notes[segment.path].placing != self._placer.stamp(segment.last_ts) for segment in self.segments
@@ -87,6 +90,15 @@ class TableUpdate:
             )
         self.segments.sort(key=lambda segment: segment.first)
         return stages
+
+    def _with_contemporaries(self, batches: list[Batch]) -> Iterator[pa.Table]:
+        """The positions of the new messages, and of the stored ones that are not older than all of them."""
+        earliest = 2**63
+        for rows in (batch.held.read(placing.FIELDS) for batch in batches):
+            earliest = min(earliest, pc.min(rows[TS]).value or earliest)
+            yield rows
+        for segment in (segment for segment in self.segments if (segment.last_ts or 0) >= earliest):
+            yield self._writer.read(segment, [name for name in placing.FIELDS if name in segment.fields])
 
     def _placed(self, batches: list[Batch]) -> list[Batch]:
         deletes, others = [batch for batch in batches if batch.unplaced], [b for b in batches if not b.unplaced]
@@ -180,7 +192,7 @@ class TableUpdate:
         start = max((first for first in snapshot.firsts if first <= end), default=0)
         if len(snapshot.firsts) < 2 and len(snapshot.lasts) < 2:
             return np.ones(len(rows), np.bool_)
-        return np.logical_or(numbers(rows[ms.ACTION]) != ms.SNAPSHOT, (start <= emitted) & (emitted <= end))
+        return np.asarray((numbers(rows[ms.ACTION]) != ms.SNAPSHOT) | ((start <= emitted) & (emitted <= end)))
 
     def _merge(self, pieces: list[Sorted], stages: list[Stage], number: int, stored: list[Segment]) -> None:
         stage, ranges = stages[number], [(piece.samples[0][0], piece.last[0]) for piece in pieces]
