@@ -4,7 +4,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from cdckit.api import Result, Store
+from cdckit.api import Store
 
 _BIGGEST_UPDATE = """
     select _txn, min(_ts) as committed, count(*) as rows_updated
@@ -22,6 +22,7 @@ def sample(name: str) -> Path:
 def run(folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch, Store(folder or Path(scratch) / "shop.cdc") as store:
         _accident(store)
+        _feeds(store)
         _report(store, folder)
     if folder:
         print(f"\nThe store is yours to query: cdckit tables {shlex.quote(str(folder))}")
@@ -37,7 +38,7 @@ def _accident(store: Store) -> None:
     _step(
         "Capture three days of a small shop's MySQL binlog", 'store.capture("binlogs/")', store.capture(sample("shop"))
     )
-    updates: Result = store.sql(_BIGGEST_UPDATE)
+    updates = store.sql(_BIGGEST_UPDATE)
     _step(
         "Prices look wrong. Which transactions updated most products?", f'store.sql("""{_BIGGEST_UPDATE}""")', updates
     )
@@ -47,6 +48,17 @@ def _accident(store: Store) -> None:
     _step("The table before the accident", f'store.table("shop.products").as_of("{before}")', products.as_of(before))
     _step("And after it", f'store.table("shop.products").as_of("{accident}")', products.as_of(accident))
     _step("A script that takes it back, in .sql", f'store.undo("{accident}")', store.undo(accident))
+
+
+def _feeds(store: Store) -> None:
+    fleet, office = sample("fleet"), sample("office")
+    summary = store.capture(fleet, schema=fleet / "schema.sql")
+    _step("A CockroachDB changefeed with column families", 'store.capture("feed/", schema="schema.sql")', summary)
+    query = "select family, columns, writes, share, bytes from families('scooters')"
+    _step("Which families take the writes?", f'store.sql("{query}")', store.sql(query))
+    summary = store.capture(office, schema=office / "schema.sql")
+    _step("Debezium events", 'store.capture("topics/", schema="schema.sql")', summary)
+    _step("All in one store", "store.tables()", store.tables())
 
 
 def _report(store: Store, folder: Path | None) -> None:

@@ -27,8 +27,9 @@ def run(*arguments, **options):
 
 
 def test_the_demo_shows_the_table_on_both_sides_of_the_accident(tmp_path):
-    shown = run("demo", cwd=tmp_path).stdout
+    shown = run("demo", "shop.cdc", cwd=tmp_path).stdout
     assert re.search(r"before the accident.*Espresso machine +449\.00.*after it.*Espresso machine +9\.99", shown, re.S)
+    assert re.search(r"changefeed.*telemetry.*Debezium.*office\.tickets", shown, re.S)
 
 
 def test_capture_then_read(tmp_path):

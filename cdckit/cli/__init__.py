@@ -7,7 +7,10 @@ from cdckit.cli import analyses, outputs, reading, syncing, writing
 from cdckit.cli.shared import app
 from cdckit.model.errors import Error
 
-__all__ = ["analyses", "app", "main", "outputs", "reading", "syncing", "writing"]
+__all__ = ["app", "main"]
+
+_HELP_ORDER = [module.__name__ for module in (writing, reading, analyses, outputs, syncing)]
+app.registered_commands.sort(key=lambda command: _HELP_ORDER.index(command.callback.__module__))
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from cdckit.model.points import show_position, show_time
 from cdckit.model.timeline import NEVER, Source
 
 _MOST_TABLES = 20
+_UNDECIDED = "write"  # a feed's message that only the rows before it make an insert, an update or a delete
 _SHOWN_OPS = ("insert", "update", "delete")
 
 
@@ -34,8 +35,8 @@ class Summary(Shown):
 
     def add(self, segments: Iterable[Counted]) -> None:
         for segment in segments:
-            if segment.ops:
-                self.tables[segment.table].update(segment.ops)
+            for op, count in segment.ops.items():
+                self.tables[segment.table][_UNDECIDED if op in ("upsert", "clear") else op] += count
 
     def note_doubts(self, source: Source) -> None:
         if source.spans and source.reached:
