@@ -19,7 +19,14 @@ def extent(rows: Rows) -> Span:
 
 def time_axis(name: str, span: Span) -> Spec:
     day = f"{_moment(span[0]):%b %d, %Y}, " if span[1] - span[0] < 86_400_000 else ""
-    axis = {"format": _TICKS, "grid": False, "tickCount": 10, "title": f"{day}UTC", "titleOpacity": 0.7}
+    axis = {
+        "format": _TICKS,
+        "grid": False,
+        "tickCount": 10,
+        "tickMinStep": 0,
+        "title": f"{day}UTC",
+        "titleOpacity": 0.7,
+    }
     return field(name, "temporal", scale={"type": "utc", "domainMin": span[0], "domainMax": span[1]}, axis=axis)
 
 
@@ -60,7 +67,7 @@ def total_bars(rows: Rows, measure: str, by: str, width: int) -> Spec:
     encoding = {
         "x": field(measure, axis=axis | {"tickMinStep": 1, "tickCount": 8}),
         "y": field(by, "nominal", title=None, sort=None),
-        "color": by_operation(rows),
+        "color": by_operation(rows, **({"legend": None} if by == "_op" else {})),
         "tooltip": [field("_op", "nominal", title="operation"), field(measure, format=",")],
     }
     return {"data": {"values": rows}, "mark": "bar", "encoding": encoding, "width": width, "height": {"step": 24}}

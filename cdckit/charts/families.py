@@ -96,7 +96,7 @@ def _matrix(cells: Rows, across: list[str], down: list[str], colour: Spec, unit:
         {"data": data(blanks), "mark": {"type": "rect", "color": "#888", "opacity": 0.07}},
         {"mark": {"type": "rect"}, "encoding": shaded},
     ]
-    if width / len(across) >= 30:
+    if width / len(across) >= 38:
         layers.append({"mark": {"type": "text"}, "encoding": {"text": field("label", "nominal")}})
     top = _BARE | {"orient": "top", "labelAngle": angle}
     place = {

@@ -89,7 +89,7 @@ def _mark_layers(marks: Sequence[Mark], span: Span) -> tuple[list[Spec], list[Sp
     shapes: list[tuple[Spec, list[dict[str, Any]], Spec]] = [
         ({"type": "rect", "color": "#888", "opacity": 0.2}, [r for r in rows if r["end"]], {"x2": {"field": "end"}}),
         ({"type": "rule", "color": "currentColor", "opacity": 0.6, "strokeDash": [3, 3]}, rows, {}),
-        ({"type": "text", "align": "left", "dx": 4, "y": 6}, rows, {"text": field("label", "nominal")}),
+        ({"type": "text", "align": "left", "dx": -1, "y": -8}, rows, {"text": field("label", "nominal")}),
     ]
     layers = [[{"data": data(own), "mark": m, "encoding": place | more}] if own else [] for m, own, more in shapes]
     return layers[0], layers[1] + layers[2]

@@ -89,5 +89,5 @@ def by_operation(rows: Rows, **more: Any) -> Spec:
 
 
 def amount_format(measure: str) -> str:
-    """An expression for an axis label."""
-    return "format(datum.value, '~s') + 'B'" if measure == "bytes" else "format(datum.value, '~s')"
+    """An expression for an axis label. There are no fractions of a row."""
+    return f"datum.value % 1 ? '' : format(datum.value, '~s') + '{'B' * (measure == 'bytes')}'"

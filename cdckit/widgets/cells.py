@@ -13,7 +13,8 @@ Record = dict[str, Any]
 
 _LONGEST = 300  # characters
 _LEADING, _TRAILING = ("_op", "_ts", "_family", "_shard"), ("_origin", "_txn")
-_USUAL = {"_family": None, "_origin": "log", "_ts": None, "_txn": None, "duration": None, "schema_change": None}
+# A column that holds only its usual value is left out.
+_USUAL = {"_origin": "log", **dict.fromkeys(("_family", "_ts", "_txn", "_position", "duration", "schema_change"))}
 
 
 class Presenter:
@@ -107,7 +108,7 @@ def typeable(value: object) -> object:
 
 
 def _doubted(value: object, word: str, why: str) -> Cell:
-    return ({"text": word, "kind": "absent"} if value is None else plain(value) | {"kind": "carried"}) | {"title": why}
+    return ({"text": word, "kind": "absent"} if value is None else {"kind": "carried"} | plain(value)) | {"title": why}
 
 
 def _operation(op: str) -> Cell:

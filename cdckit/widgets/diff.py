@@ -8,7 +8,7 @@ from cdckit.widgets.cells import Changes
 from cdckit.widgets.panel import Panel
 from cdckit.widgets.parts import Words, row
 from cdckit.widgets.reads import Read
-from cdckit.widgets.steps import Steps, point_of
+from cdckit.widgets.steps import Steps
 
 _PAGE_ROWS = 12
 
@@ -35,7 +35,6 @@ class Diff(Panel):
         )
 
     def _before_last(self, until: str | None) -> str:
-        steps = Steps(self._table, None, until)
-        if point := point_of(steps.at(steps.count() - 1)):
+        if point := Steps(self._table, None, until).before_last():
             return point
         raise BadQuery("There is no earlier point to compare with. Type a time or a position under From.")

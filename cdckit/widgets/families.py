@@ -12,6 +12,7 @@ from cdckit.widgets.panel import Panel
 from cdckit.widgets.parts import Words, button, choice, row, show
 
 _MOST_COUNTED = 1_000_000  # writes; above this, rows touched are counted when asked for
+_MATRIX_WIDTH = 400  # about what the browser will give it, which decides whether its figures fit
 _DETAILS = [f"{op}_bytes" for op in ("insert", "update", "delete", "snapshot", "backfill")]
 _ONE_FAMILY = (
     "This table has one family. To compare groups of columns, name them: "
@@ -64,6 +65,6 @@ class Families(Panel):
         self.figure.draw(
             charts.family_timeline(data["writes"], measure),
             charts.family_heat_map(data["writes"], measure),
-            charts.co_change_matrix(data["columns"], data["pairs"]),
+            charts.co_change_matrix(data["columns"], data["pairs"], width=_MATRIX_WIDTH),
             charts.layout_costs(data["layouts"]),
         )

@@ -18,7 +18,7 @@ from cdckit.widgets.parts import STATIC
 
 
 class Figure(anywidget.AnyWidget):
-    """The first chart takes the full width, and the others share the row below it."""
+    """The first chart takes the full width, and the others go in two columns below it."""
 
     specs = traitlets.List[dict[str, Any]]().tag(sync=True)
     brush = traitlets.Unicode(BRUSH).tag(sync=True)

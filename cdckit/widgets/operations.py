@@ -14,7 +14,7 @@ from cdckit.query import quoting
 from cdckit.widgets.cells import Changes, Figures, Record, typeable
 from cdckit.widgets.figure import Figure
 from cdckit.widgets.panel import Panel
-from cdckit.widgets.parts import Words, button, choice, column, counted, row, show
+from cdckit.widgets.parts import Quiet, Words, button, choice, column, counted, row, show
 from cdckit.widgets.reads import Read
 from cdckit.widgets.steps import Steps, point_of
 from cdckit.widgets.toolbar import as_text, as_time
@@ -32,13 +32,14 @@ class Operations(Panel):
         self.listing = choice([*_RANKS, _HOT, _IDLE], self._relist)
         self.list, self.rows = self._grid(_LIST_ROWS), self._grid(_DETAIL_ROWS)
         self.heading, self.statement = Words("heading"), Words("code")
+        self.tables, self._quiet = choice([], self._other_table), Quiet()
         self._before: str | None = None
         self._after: str | None = None
         self._links = row(
             button("Table before", lambda: self._travel(self._before), "step-backward"),
             button("Table after", lambda: self._travel(self._after), "step-forward"),
         )
-        self._detail = column(row(self.heading, self._links), self.statement, self.rows)
+        self._detail = column(row(self.heading, self._links), self.statement, self.tables, self.rows)
         self._detail.add_class("cdc-detail")
         return [], [self.totals, self.timeline, self.listing, self.list, self._detail]
 
@@ -84,27 +85,35 @@ class Operations(Panel):
             self._fill("transactions", self.list, read, Figures("_seq"), empty="No transactions in this range")
 
     def _open(self, transaction: Record) -> None:
-        with self._reporting():
-            table, after = self._table, point_of(transaction)
-            before = point_of(Steps(table).before(transaction["_seq"]))
-            self._before, self._after = before, after
-            # Where no point names the transaction, only its place in the order does.
-            where = () if after else (f"_seq - _seq % {STEPS} = {transaction['_seq']}",)
-            read = Read(table.name, "changes", {"since": before if after else None, "until": after}, where)
-            self._link_to_history(self.rows)
-            self._fill("rows", self.rows, read, Changes("_ts", "_txn"), order=["_seq"], empty="It changed no rows")
-            self._head(transaction)
-            show(self._links, self.app and after)
-            self._links.children[0].disabled = before is None
+        with self._reporting(), self._quiet():
+            table, self._opened = self._table, transaction
+            self._before, self._after = point_of(Steps(table).before(transaction["_seq"])), point_of(transaction)
+            tables, sql = self._whole(transaction)
+            when = f"{as_text(transaction['_ts'])} UTC" if transaction["_ts"] else ""
+            self.heading.say(when, f"Transaction {transaction['_txn'] or ''}".strip())
+            self.statement.say(sql[:_LONGEST_SQL] + "…" * (len(sql) > _LONGEST_SQL))
+            self.tables.options = [table.name, *(name for name in tables if name not in table.members)]
+            self.tables.value = table.name
+            self._show_rows()
+            self._links.children[0].disabled = self._before is None
+            show(self._links, self.app and self._after)
+            show(self.tables, len(self.tables.options) > 1)
             show(self._detail, True)
 
-    def _head(self, transaction: Record) -> None:
-        facts = [f"{as_text(transaction['_ts'])} UTC" if transaction["_ts"] else ""]
-        tables, sql = self._whole(transaction)
-        others = [name for name in tables if name not in self._table.members]
-        facts += [f"also changed {', '.join(others)}"] if others else []
-        self.heading.say(" · ".join(filter(None, facts)), f"Transaction {transaction['_txn'] or ''}".strip())
-        self.statement.say(sql[:_LONGEST_SQL] + "…" * (len(sql) > _LONGEST_SQL))
+    def _other_table(self) -> None:
+        if not self._quiet.on:
+            with self._reporting():
+                self._show_rows()
+
+    def _show_rows(self) -> None:
+        name, before, after = self.tables.value, self._before, self._after
+        self._link_to_history(self.rows)
+        if name != self.toolbar.table:
+            before, self.rows.on_click = Steps(self.store.table(name), None, after).before_last(), None
+        # Where no point names the transaction, only its place in the order does.
+        where = () if after else (f"_seq - _seq % {STEPS} = {self._opened['_seq']}",)
+        read = Read(name, "changes", {"since": before if after else None, "until": after}, where)
+        self._fill("rows", self.rows, read, Changes("_ts", "_txn"), order=["_seq"], empty="It changed no rows")
 
     def _whole(self, transaction: Record) -> tuple[list[str], str]:
         """Its tables and SQL text, which only the source's list of transactions has."""

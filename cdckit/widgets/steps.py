@@ -31,5 +31,9 @@ class Steps:
     def at(self, step: int) -> Record | None:
         return next(iter(records(self._listed, 1, step - 1)), None) if step > 0 else None
 
+    def before_last(self) -> str | None:
+        """The point just before the last transaction."""
+        return point_of(self.at(self.count() - 1))
+
     def before(self, seq: int) -> Record | None:
         return next(iter(records(self._listed, 1, where=f"_seq < {int(seq)}", order="_seq DESC")), None)

@@ -52,13 +52,13 @@ class TimeTravel(Panel):
         with self._quiet():
             self.at_box.value = self._at or ""
         count = self._steps.count()
-        step = min(count, Steps(table, since, self._at).count()) if self._at else count
+        step = Steps(table, since, self._at).count() if self._at else count
         transaction = self._steps.at(step)
         self._movable = bool(point_of(transaction or self._steps.at(1)))
         with self._quiet():
             self.slider.min = 0
             self.slider.max = count
-            self.slider.min, self.slider.value = min(count, int(since is None)), step
+            self.slider.min, self.slider.value = min(count, int(since is None)), min(step, count)
         self._show(self._at or until, step, transaction)
 
     def _show(self, at: str | None, step: int, transaction: Record | None) -> None:
@@ -77,7 +77,8 @@ class TimeTravel(Panel):
 
     def _head(self, step: int, transaction: Record | None) -> None:
         if transaction is None:
-            self.heading.say("", "Before the range's first transaction" if self.slider.max else "No changes in range")
+            outside = "After the range" if step else "Before the range's first transaction"
+            self.heading.say("", outside if step or self.slider.max else "No changes in this range")
             return self.step.say()
         when = f"{as_text(transaction['_ts'])} UTC" if transaction["_ts"] else "This feed has no timestamps."
         stuck = "" if self._movable else " With no positions either, only its last state can be shown."

@@ -42,6 +42,16 @@ def test_from_the_timeline_to_a_transaction_to_a_row(shop):
     assert "last transaction" in app.view.totals.text
 
 
+def test_a_transaction_shows_its_rows_in_other_tables(shop):
+    view = Operations(shop, "orders")
+    view.list.click(0)
+    assert view.tables.options == ("shop.orders", "shop.order_items")
+    view.tables.value = "shop.order_items"
+    txn = view.list.records[0]["_txn"]
+    assert view.result.fetchall() == shop.sql(f"from changes('order_items') where _txn = '{txn}'").fetchall()
+    assert_code_reproduces(view)
+
+
 def test_time_travel_steps_by_transaction(shop):
     view = TimeTravel(shop, "products", at="2026-03-04 14:07:31")
     assert texts(view.grid, "price")[0] == "25.40"
@@ -54,6 +64,9 @@ def test_time_travel_steps_by_transaction(shop):
     assert (view.grid.page["total"], view.previous.disabled) == (0, True)
     view.at_box.value = ACCIDENT
     assert "14:07:31.482113" in view.heading.text
+    view.toolbar.zoom(None, "2026-03-03")
+    view.at_box.value = ACCIDENT
+    assert view.heading.text == "After the range"
     assert_code_reproduces(view)
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -11,7 +12,9 @@ MARKUP = '<img src="x.png"><b>$1$</b>'
 
 @pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")
 def test_finding_the_accident_by_clicking(shop, tmp_path):
-    outside = []
+    outside, notes = [], tmp_path / "notes.ndjson"
+    notes.write_text(json.dumps({"after": {"id": 1, MARKUP: MARKUP}, "key": [1], "topic": "notes"}) + "\n")
+    shop.capture(notes)
     with serving(shop.path, tmp_path) as address, notebook(address, outside, timezone_id="Asia/Tokyo") as page:
         app = page.locator(".cdc-app")
         rows, timeline = app.locator("tbody tr:visible"), app.locator(".cdc-figure svg").first
@@ -52,4 +55,10 @@ def test_finding_the_accident_by_clicking(shop, tmp_path):
 
         app.get_by_role("button", name="Families").click()
         expect(app.locator(".cdc-figure:visible svg")).to_have_count(4)
+
+        app.get_by_role("button", name="Zoom out").click()
+        app.get_by_label("Table", exact=True).select_option("notes")
+        app.get_by_role("button", name="Time travel").click()
+        expect(rows.locator("td")).to_have_text(["1", MARKUP])
+        expect(app.locator("img")).to_have_count(0)
     assert outside == []

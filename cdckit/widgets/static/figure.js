@@ -1,10 +1,10 @@
 // Draws Vega-Lite specs at the width of their place. vl-convert bundles this with `vegaEmbed`.
 const FACET_LABELS = 135;
-const WIDEST_SMALL = 420;
+const GUTTER = 32;
 
-function fitted(spec, width, first) {
+function fitted(spec, width) {
   if (spec.facet) return { ...spec, spec: { ...spec.spec, width: width - FACET_LABELS } };
-  return { ...spec, width: first ? width : Math.min(width, WIDEST_SMALL), autosize: { type: "fit-x", contains: "padding" } };
+  return { ...spec, width, autosize: { type: "fit-x", contains: "padding" } };
 }
 
 function render({ model, el }) {
@@ -18,13 +18,11 @@ function render({ model, el }) {
     if (!drawnWidth) return;
     const mine = ++turn;
     const specs = model.get("specs");
-    const shared = (drawnWidth - 24 * (specs.length - 2)) / (specs.length - 1);
     const places = specs.map(() => document.createElement("div"));
     const drawn = await Promise.all(
       specs.map((spec, index) => {
-        const width = Math.floor(index && shared >= 240 ? shared : drawnWidth) - 1;
-        places[index].style.width = `${width}px`;
-        return vegaEmbed(places[index], fitted(spec, width, !index), { actions: false, renderer: "svg" });
+        const width = Math.floor(index ? drawnWidth / 2 - GUTTER : drawnWidth - 1);
+        return vegaEmbed(places[index], fitted(spec, width), { actions: false, renderer: "svg" });
       }),
     );
     // The old charts stay until the new ones are ready, so that nothing flickers.
