@@ -113,11 +113,20 @@ def test_cascaded_deletes_come_back_parents_first(shop):
 
 
 def test_children_stay_away_if_their_parent_cannot_return(shop):
-    accident = shop.run(*FAMILY, "DELETE FROM parents WHERE id = 3")
+    earlier = shop.run(*FAMILY, "UPDATE a_toys SET child = 12 WHERE id = 100")
+    accident = shop.run("DELETE FROM parents WHERE id = 3")
     shop.run("INSERT INTO parents VALUES (3, 1)")
-    plan = shop.undo(accident)
-    assert [reason for _, _, reason, *_ in conflicts(plan)] == ["key taken", "cause stays", "cause stays"]
+    plan = shop.undo([earlier, accident])
+    assert [reason for _, _, reason, *_ in conflicts(plan)] == ["key taken", *["cause stays"] * 3, "deleted since"]
     assert plan.statements == 0
+
+
+def test_a_row_that_is_its_own_parent_comes_back_once(mysql9, tmp_path):
+    shop = Shop(mysql9, tmp_path)
+    shop.run(FAMILY[0], "INSERT INTO parents VALUES (4, 4), (5, 4)")
+    before = shop.contents()
+    shop.undo(shop.run("DELETE FROM parents WHERE id = 4"))
+    assert shop.contents() == before
 
 
 def test_it_never_leaves_orphans_or_deletes_later_children(shop):

@@ -12,13 +12,13 @@ from cdckit.model.points import Point
 from cdckit.model.selection import Patterns
 from cdckit.outputs.replacing import Location, absolute, replacing
 from cdckit.outputs.undo.dialect import Dialect
-from cdckit.outputs.undo.events import SEPARATOR
 from cdckit.outputs.undo.gaps import check_the_log
 from cdckit.outputs.undo.mysql import MySQL
 from cdckit.outputs.undo.postgres import Cockroach, Postgres, Yugabyte
 from cdckit.outputs.undo.rewind import Conflict
 from cdckit.outputs.undo.scope import Scope, scope_of
 from cdckit.outputs.undo.script import Script
+from cdckit.outputs.undo.statements import SEPARATOR
 from cdckit.query import quoting
 from cdckit.query.result import Result
 from cdckit.query.view import View

@@ -11,9 +11,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from cdckit.model.changes import DELETE, INSERT, UPDATE
-from cdckit.outputs.undo.events import SEPARATOR, TRUNCATE
+from cdckit.outputs.undo.events import TRUNCATE
 from cdckit.outputs.undo.scope import Scope, Target
-from cdckit.outputs.undo.statements import BLANK, UNKNOWN, Literals, Statements
+from cdckit.outputs.undo.statements import BLANK, SEPARATOR, UNKNOWN, Literals, Statements
 
 EDITED, REFRESHED, DELETED = "edited since", "refreshed since", "deleted since"
 TAKEN, NOT_KNOWN, CAUSE_STAYS = "key taken", "not known", "cause stays"

@@ -39,6 +39,10 @@ class Target:
         return [ids.index(column_id) for column_id in self.version.key] if set(self.version.key) <= set(ids) else []
 
     @property
+    def is_own_parent(self) -> bool:
+        return self.life in self.life.parents.values()
+
+    @property
     def path(self) -> tuple[str, ...]:
         prefix = f"{self.life.source.name}." if self.life.source.name else ""
         return self.version.path or tuple(self.version.name.removeprefix(prefix).split("."))

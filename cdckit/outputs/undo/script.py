@@ -11,10 +11,10 @@ from cdckit.model.grid import printable
 from cdckit.model.points import show_time
 from cdckit.model.timeline import NEVER
 from cdckit.outputs.undo.dialect import Dialect, Touched
-from cdckit.outputs.undo.events import ARRIVAL, SEPARATOR, events
+from cdckit.outputs.undo.events import ARRIVAL, events
 from cdckit.outputs.undo.rewind import Conflict, Rewinder
 from cdckit.outputs.undo.scope import Scope, Target
-from cdckit.outputs.undo.statements import BLANK, Statements
+from cdckit.outputs.undo.statements import BLANK, SEPARATOR, Statements
 from cdckit.query.view import View
 
 

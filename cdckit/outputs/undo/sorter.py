@@ -27,8 +27,9 @@ class Sorter:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
-    def run(self, statement: str) -> None:
-        self._within_memory(lambda: self._connection.execute(statement))
+    def run(self, statement: str) -> int:
+        """Returns the number of rows written."""
+        return sum(count for (count,) in self._within_memory(lambda: self._connection.execute(statement).fetchall()))
 
     def add(self, select: str) -> None:
         self.run(f"INSERT INTO gathered {select}")

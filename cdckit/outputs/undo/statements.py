@@ -7,6 +7,7 @@ from cdckit.outputs.undo.dialect import Dialect, Touched
 
 # In place of a literal. The first is for a cell that the change has no bearing on.
 BLANK, UNKNOWN = "", "?"
+SEPARATOR = "\x1f"  # between the literals of a row
 
 Literals = Sequence[str]
 
