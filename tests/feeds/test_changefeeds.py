@@ -1,3 +1,4 @@
+import datetime as dt
 import json
 
 import pyarrow as pa
@@ -102,14 +103,16 @@ def test_parquet_families_need_a_key(store, tmp_path):
         times = {"__crdb__event_type": list(events), "__crdb__updated": [hlc(n + 1) for n in range(len(events))]}
         pq.write_table(pa.table({"id": [1] * len(events), **columns, **times}), tmp_path / name)
 
-    write("one", "c", a=[float("inf")], raw=[b"\0"])
+    write("one", "c", a=[float("inf")], raw=[b"\0"], at=[dt.time(8, 30, 0, 250)], ns=[[1, None]])
     write("two", "cd", b=["x", None])
     store.capture(tmp_path / "*.parquet")
     assert ops(store, "t").total() == 3
     with pytest.raises(cdckit.IncompleteHistory, match="pass key"):
         store.table("t").as_of()
     store.capture(tmp_path / "*.parquet", key="id")
-    assert rows(store, "t") == [{"id": 1, "a": float("inf"), "raw": b"\0", "b": None}]
+    assert rows(store, "t") == [
+        {"id": 1, "a": float("inf"), "raw": b"\0", "at": dt.time(8, 30, 0, 250), "ns": "[1,null]", "b": None}
+    ]
     assert ops(store, "t") == {"insert": 2, "update": 1}
 
 
@@ -132,3 +135,9 @@ def test_a_backfill_that_also_sends_the_old_shape(store, save):
     store.capture(save([message(1, 1, {"id": 1}), message(2, 1, {"id": 1})]))
     store.capture(save([message(2, 1, {"id": 1, "a": 3}), message(2, 1, {"id": 1})]))
     assert rows(store, "t") == [{"id": 1, "a": 3}]
+
+
+def test_a_family_with_no_columns_still_keeps_its_row(store, save):
+    sent = [message(1, 1, {}, "t.one"), message(1, 1, {"b": 2}, "t.two"), message(2, 1, None, "t.two")]
+    store.capture(save([*sent, message(2, 2, None, "t.one")]), key="id")
+    assert rows(store, "t") == [{"id": 1, "b": None}]

@@ -89,6 +89,7 @@ def test_standard_input(pack, store, monkeypatch):
         (b'{"after": {}, "key": [1], "topic": "t", "updated": 1.77e18}', "HLC"),
         (b'{"after": {"id": 1}, "key": [1]}', "does not name its table"),
         (b'{"payload": [], "length": 1}', "length"),
+        (b'{"schema": {"fields": 5}, "payload": {"after": {"id": 1}, "topic": "t"}}', "Connect schema"),
         (b'{"after": ' + b"[" * 1001 + b"]" * 1001 + b"}", "1,000 levels"),
     ],
 )

@@ -29,7 +29,9 @@ _WRAPPED = {"after", "before", "key", "topic", "updated", "mvcc_timestamp", "op"
 _CONNECT_TYPES = {
     **{f"int{bits}": Codec("BIGINT") for bits in (8, 16, 32, 64)},
     **dict.fromkeys(("float", "double", "float32", "float64"), Codec("DOUBLE")),
-    **{name: Codec(name.upper(), Form.TEMPORAL, 10**6) for name in ("date", "time", "timestamp", "timestamptz")},
+    # The enriched envelope's "time" and "timestamp" do not say whether they have a zone, so they are not used.
+    "date": Codec("DATE", Form.TEMPORAL, 10**6),
+    "time of day": Codec("TIME", Form.TEMPORAL, 10**6),
     "boolean": Codec("BOOLEAN"),
     "bytes": Codec("BLOB", Form.BYTEA),
     "decimal": Codec("DECIMAL"),
@@ -109,7 +111,13 @@ def _by_table(
     image.require((image.kinds == tp.OBJECT) | ~image.valued, "its row is not a JSON object")
     time = metadata["updated"].otherwise(source["ts_hlc"]).otherwise(metadata["mvcc_timestamp"])
     time = time.otherwise(source["mvcc_timestamp"])
-    codes = metadata.digests(["topic"]) + source.digests(["table_name"]) + 2 * records.channels.codes + time.valued
+    codes = (
+        metadata.digests(["topic"])
+        + source.digests(["table_name"])
+        + 4 * records.channels.codes
+        + 2 * image.valued
+        + time.valued
+    )
     if records.schema is not None:
         codes += records.schema.starts << 32
     for rows in groups_of(codes):
@@ -125,24 +133,27 @@ def _by_table(
             part = within(rows, inner)
             columns.pop(_METADATA, None)
             own = metadata.of(part)
-            messages = _messages(records[part], own, time[part], columns, wrapped, *named)
+            messages = _messages(
+                records[part], own, time[part], columns if image.valued[first] else None, wrapped, *named
+            )
             columns = columns or own["before"].members()
             keys = own["key"] if own["key"].valued.all() else records.key[part]
             yield _with_key(messages, keys, source["primary_keys"].load(first) or (), columns, channel)
 
 
 def _messages(
-    records: Records, metadata: Members, time: Json, columns: Members, wrapped: bool, table: str, family: str | None
+    records: Records, metadata: Members, time: Json, row: Members | None, wrapped: bool, table: str, family: str | None
 ) -> Messages:
     count, before, timed = len(records), metadata["before"], bool(time.valued[0])
     before.require((before.kinds == tp.OBJECT) | ~before.valued, "its `before` is not a JSON object")
-    old, has_row = before.members(), bool(columns)
+    old, has_row = before.members(), row is not None
+    columns = Members(before, sorted(old.items())) if row is None else row
     actions = np.where(before.valued, ms.UPDATE, np.where(before.sent, ms.FRESH, ms.UPSERT))
     if metadata["op"].sent.any():
-        ops = metadata["op"].mapped(lambda op: {"u": ms.UPDATE, "d": ms.ERASE}.get(op, ms.UPSERT))
+        ops = metadata["op"].mapped(lambda op: {"u": ms.UPDATE, "d": ms.ERASE}.get(str(op), ms.UPSERT))
         actions = np.where(before.sent & (ops != ms.ERASE), actions, ops)
     if not has_row:
-        actions, columns = np.where(before.valued, ms.DELETE, ms.ERASE), Members(before, sorted(old.items()))
+        actions = np.where(before.valued, ms.DELETE, ms.ERASE)
     elif not wrapped:
         actions = np.full(count, ms.BARE)
     wall, logical = _hlc(time) if timed else (records.value.arrivals, np.zeros(count, np.int64))
@@ -161,7 +172,7 @@ def _messages(
         ms.ARRIVAL: arrow(records.value.arrivals),
         TS: arrow(wall // 1000, TIMESTAMP) if timed else pa.nulls(count, TIMESTAMP),
     }
-    types = _connect_types(records.schema.load()) if records.schema is not None else {}
+    types = records.from_schema(_connect_types)
     shape = Shape(tuple((name, types.get(name)) for name in columns), family)
     messages = Messages(TIMED if timed else UNTIMED, table, shape, fields, [])
     messages.add_cells(columns, old if has_row else {}, ~np.isin(actions, (ms.DELETE, ms.ERASE)))

@@ -18,7 +18,7 @@ _CONNECT_NAMES = {
     "int64": pa.types.is_integer,
     "float64": pa.types.is_floating,
     "boolean": pa.types.is_boolean,
-    "time": pa.types.is_time,
+    "time of day": pa.types.is_time,
     "bytes": pa.types.is_binary,
     "json": lambda type: isinstance(type, pa.JsonType),
 }

@@ -1,6 +1,7 @@
 """Sort Debezium's records into changes, truncates, schema changes and signs of life."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -112,9 +113,9 @@ def _of_one_table(
     }
     channels = [channel for _, channel in records.channels.groups()]
     for rows, row in _rows(records, envelope, actions, is_flat):
-        schema = records.schema.load() if records.schema is not None else None
+        shape = records.from_schema(partial(shape_of, list(row), feed.dialect))
         taken = fields if isinstance(rows, slice) else {name: field.take(arrow(rows)) for name, field in fields.items()}
-        messages = Messages(feed, table, shape_of(list(row), schema, feed.dialect), dict(taken), channels)
+        messages = Messages(feed, table, shape, dict(taken), channels)
         updated = actions[rows] == ms.UPDATE
         add_images(messages, row, envelope["before"][rows].where(updated).members(), actions[rows])
         keys = records.key[rows]

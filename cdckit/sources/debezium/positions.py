@@ -55,7 +55,7 @@ def micros_in(members: Members) -> tuple[Ints, str]:
         ("ts_ms", 10**3, ms.MILLISECONDS),
         ("ts_sec", 10**6, ms.SECONDS),
     ):
-        if name in members:
+        if name in members and members[name].valued.any():
             counts = members[name].naturals()
             return np.where(counts > 0, counts * factor, -1), unit
     return np.full(len(members["ts_ms"]), -1), ""

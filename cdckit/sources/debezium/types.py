@@ -40,7 +40,7 @@ _MYSQL_FORMS = {
 }
 
 
-def shape_of(names: list[str], schema: Any, dialect: Dialect) -> Shape:
+def shape_of(names: list[str], dialect: Dialect, schema: Any) -> Shape:
     """`schema` describes the whole event or, if that is flattened, the row."""
     fields = {field.get("field"): field for field in schema.get("fields", ())} if isinstance(schema, dict) else {}
     if (fields.get("after") or {}).get("type") == "struct":

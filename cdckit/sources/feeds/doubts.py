@@ -58,7 +58,9 @@ class Doubter:
             seqs = (getattr(note, name) for note in notes)
             return next((self._unit_start(seq) for seq in seqs if seq is not None), None)
 
-        if (needs_key := first("needs_key")) is not None:
+        if (needs_key := first("needs_key")) is not None and stage.layout.key:
+            yield needs_key, end, "some changes carry neither a key nor a row", "Save the topic with its message keys."
+        elif needs_key is not None:
             yield (
                 needs_key,
                 end,

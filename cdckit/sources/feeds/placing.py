@@ -78,7 +78,7 @@ class Placer:
 
 def _transactions(rows: pa.Table) -> Ints:
     """A number for each row's transaction. Ids wrap round, so the time goes in too."""
-    return numbers(whole(rows[TS]).fill_null(0)) * 4099 + numbers(rows[TXN_NUMBER])
+    return np.asarray(numbers(whole(rows[TS]).fill_null(0)) * 4099 + numbers(rows[TXN_NUMBER]))
 
 
 def after_their_rows(

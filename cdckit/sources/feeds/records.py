@@ -1,9 +1,9 @@
 """Records as a transport delivers them, and the wrappers that may lie around a message."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import Rows, groups_of, numbers, whole
-from cdckit.sources.feeds.nodes import Json, Members
+from cdckit.sources.feeds.nodes import Json, Malformed, Members
 
 FILE_BITS = 36  # an arrival is the number of a stretch of input, above this many bits of offset in its file
 
@@ -59,6 +59,13 @@ class Records:
     def __getitem__(self, rows: Rows) -> "Records":
         schema = None if self.schema is None else self.schema[rows]
         return Records(self.value[rows], self.key[rows], self.channels[rows], schema)
+
+    def from_schema(self, read: Callable[[Any], _Label]) -> _Label:
+        """What the first record's schema says. `read` gets None if there is none."""
+        try:
+            return read(None if self.schema is None else self.schema.load())
+        except (TypeError, AttributeError, KeyError, ValueError):
+            raise Malformed("its `schema` is not a Kafka Connect schema", self.value.arrivals[0]) from None
 
     def with_topics(self, topics: pa.Array, *, changefeed: bool = False) -> "Records":
         encoded = whole(topics).dictionary_encode(null_encoding="encode")
