@@ -8,7 +8,7 @@ from pathlib import Path
 from cdckit.model.errors import BadInput, BadQuery
 from cdckit.model.summary import Summary, some_of
 from cdckit.sources.binlog import capture as binlog
-from cdckit.sources.binlog.logs import is_binlog, is_text_output
+from cdckit.sources.binlog.logs import is_mysql_input, is_text_output
 from cdckit.sources.feeds import capture as feeds
 from cdckit.sources.feeds.inputs import is_feed
 from cdckit.sources.files import InputFile, Location, find_files
@@ -63,11 +63,11 @@ def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summar
 
 
 def _kind(file: InputFile, options: Options) -> str:
-    if options.format != binlog.KIND and is_feed(file, options) and (file.size or not is_binlog(file)):
+    if options.format != binlog.KIND and is_feed(file, options) and (file.size or not is_mysql_input(file)):
         return _FEED
     if options.format in feeds.FORMATS:
         return _FEED if file.named else _OTHER
-    if is_binlog(file) or (file.named and (options.format or is_text_output(file))):
+    if is_mysql_input(file) or (file.named and (options.format or is_text_output(file))):
         return binlog.KIND
     if file.named:
         problem = "this is not a binlog, a changefeed or Debezium events: it has neither their opening bytes nor JSON"

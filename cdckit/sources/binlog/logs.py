@@ -43,8 +43,8 @@ class Log:
         return hashlib.sha256(ev.as_closed(self.file.head[len(MAGIC) : length])).hexdigest()[:16]
 
 
-def is_binlog(file: InputFile) -> bool:
-    """Whether it is, or seems meant to be. A folder's other files are passed over, but a damaged log must not be."""
+def is_mysql_input(file: InputFile) -> bool:
+    """A binlog or its dump, or what seems meant to be one. Other files are passed over, but a damaged log must not be."""
     if is_dump(file):  # it belongs to a log by its position; one without is more likely a schema
         return file.named or has_position(file)
     return file.head.startswith((MAGIC, _ENCRYPTED_MAGIC)) or bool(
