@@ -44,7 +44,7 @@ class Log:
 
 
 def is_mysql_input(file: InputFile) -> bool:
-    """A binlog or its dump, or what seems meant to be one. Other files are passed over, but a damaged log must not be."""
+    """A binlog or its dump, or what seems meant to be one. A damaged log must not be passed over."""
     if is_dump(file):  # it belongs to a log by its position; one without is more likely a schema
         return file.named or has_position(file)
     return file.head.startswith((MAGIC, _ENCRYPTED_MAGIC)) or bool(
