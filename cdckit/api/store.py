@@ -117,9 +117,12 @@ class Store(Shown):
         """One row per table: table, columns, key, changes, first_change, last_change, history, source."""
         return self._ask(listings.tables)
 
-    def transactions(self, since: Point | None = None, until: Point | None = None) -> Result:
-        """One row per transaction: time, id, rows by operation, tables, bytes, duration, thread and SQL text."""
-        return self._ask(transactions, since, until)
+    def transactions(self, since: Point | None = None, until: Point | None = None, source: str | None = None) -> Result:
+        """One row per transaction: time, id, rows by operation, tables, bytes, duration, thread and SQL text.
+
+        `source` limits it to one of several, so that the points need only be that one's.
+        """
+        return self._ask(transactions, since, until, source)
 
     def schema_changes(self) -> Result:
         """One row per table that a DDL statement made, altered, renamed, emptied or dropped."""

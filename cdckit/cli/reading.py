@@ -93,12 +93,17 @@ def versions(
 
 
 @read_command
-def transactions(store: StorePath, since: Since = None, until: Until = None) -> "Result":
+def transactions(
+    store: StorePath,
+    since: Since = None,
+    until: Until = None,
+    source: Annotated[str | None, typer.Option(help="Only this source's, named as `tables` shows it.")] = None,
+) -> "Result":
     """List the transactions.
 
     cdckit transactions shop.cdc --since "2026-03-04 14:00" --until "2026-03-04 14:10"
     """
-    return existing(store).transactions(since, until)
+    return existing(store).transactions(since, until, source)
 
 
 @read_command

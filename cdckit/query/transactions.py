@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cdckit.model import changes as model
 from cdckit.model.changes import COMMIT, OP, STEP, TS
+from cdckit.model.errors import BadQuery
 from cdckit.model.points import Point, show_position
 from cdckit.model.timeline import STEPS, Source
 from cdckit.query import quoting
@@ -31,8 +32,10 @@ _PART_TYPES = {
 }
 
 
-def transactions(view: View, since: Point | None = None, until: Point | None = None) -> str:
-    sources = view.contents.sources.values()
+def transactions(view: View, since: Point | None = None, until: Point | None = None, source: str | None = None) -> str:
+    sources = [each for each in view.contents.sources.values() if source in (None, each.label)]
+    if source is not None and not sources:
+        raise BadQuery(f"The store has no source {source!r}. tables() shows each table's.")
     return quoting.union(
         [listing(_TYPES, []), *(_of_source(view, s, *span_between(view, s, since, until)) for s in sources)]
     )

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from cdckit import charts
-from cdckit.model.errors import IncompleteHistory
 from cdckit.model.points import EPOCH
 from cdckit.model.timeline import STEPS
 from cdckit.query import quoting
@@ -117,14 +116,14 @@ class Operations(Panel):
 
     def _whole(self, transaction: Record) -> tuple[list[str], str]:
         """Its tables and SQL text, which only the source's list of transactions has."""
-        try:
-            moment = transaction["_ts"]
-            listed = moment and self.store.transactions(moment - dt.timedelta.resolution, moment).relation
-        except IncompleteHistory:  # another source of the store has no timestamps
-            listed = None
-        ours = f"_txn = {quoting.text(transaction['_txn'])}"
-        found = [] if listed is None else listed.filter(ours).project("tables, sql").limit(1).fetchall()
-        [(tables, sql)] = found or [([], None)]
+        if not self._after:
+            return [], ""
+        ours = f'"table" = {quoting.text(self.toolbar.table)}'
+        [(source,)] = self.store.tables().relation.filter(ours).project("source").fetchall() or [(None,)]
+        since = transaction["_ts"] - dt.timedelta.resolution if transaction["_ts"] else self._before
+        listed = self.store.transactions(since, self._after, source)
+        found = listed.relation.filter(f"_txn = {quoting.text(transaction['_txn'])}").project("tables, sql").fetchall()
+        [(tables, sql)] = found[-1:] or [([], None)]
         return tables, sql or ""
 
     def _open_hot_key(self, record: Record) -> None:

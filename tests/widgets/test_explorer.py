@@ -52,6 +52,16 @@ def test_a_transaction_shows_its_rows_in_other_tables(shop):
     assert_code_reproduces(view)
 
 
+def test_another_source_does_not_hide_a_transactions_sql(shop, tmp_path):
+    (tmp_path / "notes.ndjson").write_text('{"after": {"id": 1}, "key": [1], "topic": "notes"}\n')
+    shop.capture(tmp_path / "notes.ndjson")
+    view = Operations(shop, "products")
+    view.list.click(0)
+    assert view.statement.text == "UPDATE products SET price = 9.99"
+    with pytest.raises(cdckit.BadQuery, match="no source 'nowhere'"):
+        shop.transactions(source="nowhere")
+
+
 def test_time_travel_steps_by_transaction(shop):
     view = TimeTravel(shop, "products", at="2026-03-04 14:07:31")
     assert texts(view.grid, "price")[0] == "25.40"
