@@ -46,7 +46,7 @@ def test_the_demo_writes_a_page_that_needs_nothing_else(tmp_path, capsys):
     assert path.as_uri() in capsys.readouterr().out
     page = Page(path)
     assert page.texts["h2"] == SECTIONS
-    assert "UPDATE products SET price = 9.99" in page.texts["td"]
+    assert any(text.startswith("ALTER TABLE orders") for text in page.texts["td"])
     assert page.tags["svg"] >= 4
     assert not page.tags.keys() & {"script", "link", "img", "image", "iframe"}
     assert not [name for name, _ in page.attributes if name.endswith(("src", "href"))]

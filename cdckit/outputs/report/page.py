@@ -20,6 +20,7 @@ from cdckit.query.analyses.families import family_writes
 
 _MOST_CHARTS, _MOST_ROWS = 12, 500
 _WIDTH = 860
+_CHART_FONT = "Liberation Sans, Arial, Helvetica, sans-serif"  # equally wide: text is measured here, drawn elsewhere
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _BELOW_THE_ROW = ("sql", "statement", "cause", "remedy")  # too long for a column
 _CODES = ("transaction", "position", "start_position", "end_position", "sql", "statement")
@@ -97,7 +98,10 @@ class _Sections:
         yield f'<div class="figures">{"".join(figures)}</div>'
 
     def _figure(self, name: str, chart: charts.Chart) -> str:
-        svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
+        spec = chart.to_dict(validate=False)
+        legend = spec["config"]["legend"] | {"offset": 18}  # clear of the labels of schema changes
+        spec["config"] = spec["config"] | {"font": _CHART_FONT, "legend": legend}
+        svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
         distinct = _SVG_ID.sub(rf"\1chart{next(self._numbers)}-", svg)  # each numbers its clip paths from one
         return f"<figure><figcaption>{_text(name)}</figcaption>{distinct}</figure>"
 

@@ -108,8 +108,10 @@ def scope_of(
     if not scopes:
         raise failures[0] if failures else BadQuery("The store has no tables. Capture a log.")
     if len(busy := [scope for scope in scopes if scope.targets]) > 1:
-        labels = " and ".join(scope.source.label for scope in busy)
-        raise BadQuery(f"A script runs on one server, and {labels} have changes there. Give tables (--tables).")
+        labels = "; ".join(scope.source.label for scope in busy)
+        raise BadQuery(
+            f"A script runs on one server, but several have changes then ({labels}). Give tables (--tables)."
+        )
     return (busy or scopes)[0]
 
 
