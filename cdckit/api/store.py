@@ -20,9 +20,9 @@ from cdckit.model.selection import Patterns, Selection
 from cdckit.model.summary import Summary
 from cdckit.outputs.export.files import Exported, ExportedTables, export, export_tables
 from cdckit.outputs.report.file import report
-from cdckit.outputs.undo.plan import UndoPlan, undo
 from cdckit.outputs.sync.options import Scope, SyncOptions
 from cdckit.outputs.sync.outcome import Synced
+from cdckit.outputs.undo.plan import UndoPlan, undo
 from cdckit.query import engine, listings
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
 from cdckit.query.analyses.tallies import with_tallies

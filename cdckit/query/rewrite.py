@@ -5,6 +5,7 @@ sqlglot only finds the places. The rest of the text reaches DuckDB as it was typ
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import duckdb
@@ -57,6 +58,9 @@ class _Rewriter:
             return FUNCTIONS["tables"](self._view)
         try:
             self._tokens = DuckDB().tokenize(query)
+            for token, following in pairwise(self._tokens):
+                if following.token_type == TokenType.LT and token.token_type in DuckDB.parser_class.NESTED_TYPE_TOKENS:
+                    token.token_type = TokenType.VAR  # in `range < 3`, sqlglot would see the start of a type
             statements = [statement for statement in DuckDB().parser().parse(self._tokens, query) if statement]
         except SqlglotError as problem:
             try:

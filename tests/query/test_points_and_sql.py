@@ -82,6 +82,7 @@ def test_a_result_tells_its_instant_and_since_is_exclusive(shop):
         ('select count(*) from coverage() join tables() using ("table")', 4),
         ("select sql from transactions() where updates = 12", "UPDATE products SET price = 9.99"),
         ("select count(*) from (pivot changes('products') on _op using count(*) group by id)", 12),
+        ("select count(*) from products, range(5) where range < 3", 36),
         ("describe products", "id"),
         ("show tables", "shop.customers"),
     ],
