@@ -174,3 +174,9 @@ def test_names_and_values_stay_text(step, warehouse):
     synced = step(f"ALTER TABLE {name} ADD `s.f1` VARCHAR(20) DEFAULT {value}")
     assert sorted(actions(synced).values()) == ["merge", "none"]
     assert len(warehouse.rows("t")) == 3
+
+
+def test_a_new_column_is_filled_as_later_changes_left_its_default(step):
+    step(*TABLE)
+    added = ("ALTER TABLE t ADD s SET('x', 'y') DEFAULT 'x,y'", "ALTER TABLE t MODIFY s SET('y', 'x')")
+    assert actions(step(*added)) == {"t": "merge"}

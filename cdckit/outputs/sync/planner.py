@@ -10,7 +10,7 @@ from cdckit.outputs.sync.options import Scope
 from cdckit.outputs.sync.rows import Member
 from cdckit.outputs.sync.watermarks import Watermark, fingerprint
 from cdckit.query import quoting
-from cdckit.query.cells import carriers
+from cdckit.query.cells import Carrier, carriers
 from cdckit.query.cuts import Cut
 from cdckit.query.view import View
 
@@ -134,7 +134,7 @@ class Planner:
     def _with_defaults(self, plan: Plan, seq: int) -> Plan:
         [member] = self._members.values()
         versions = [each for each in member.life.generation(member.version) if each.end > seq]
-        fixed = {column_id: route.fixed for column_id, route in carriers(versions)[0].routes.items() if route.fixed}
+        fixed = Carrier({column_id: r for column_id, r in carriers(versions)[0].routes.items() if r.fixed})({})
         [values] = self._view.fetch(f"SELECT COLUMNS(*) NOTNULL FROM ({member.constants(fixed, plan.added)})")
         filled = tuple(field for field, has_value in zip(plan.added, values, strict=True) if has_value)
         return replace(plan, filled=filled, constants=member.constants(fixed, filled) if filled else "")
