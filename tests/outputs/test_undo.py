@@ -259,3 +259,17 @@ def test_a_cascade_into_rows_that_the_log_lacks_is_refused(shop, tmp_path):
     assert store.undo(harmless).statements == 1
     with pytest.raises(cdckit.IncompleteHistory, match="cascade into it"):
         store.undo(delete)
+
+
+def test_an_invalid_enum_value_does_not_let_other_values_be_cut(shop):
+    shop.run("CREATE TABLE t (e ENUM('a'), v VARCHAR(9))", "INSERT IGNORE INTO t VALUES ('wrong', 'too long')")
+    accident = shop.run("DELETE FROM t")
+    shop.run("ALTER TABLE t MODIFY v VARCHAR(3)")
+    assert "undo rolled back: statement 1" in run_script(shop.server, shop.store().undo(accident))
+    assert shop.rows("SELECT * FROM t") == []
+
+
+def test_a_table_that_was_swapped_out_is_pointed_out(shop):
+    accident = shop.run(ITEMS, TWO_ITEMS, "UPDATE items SET price = 0")
+    shop.run("CREATE TABLE copy LIKE items", "RENAME TABLE items TO retired, copy TO items")
+    assert "Another table is now named shop.items" in shop.store().undo(accident).notes[-1]

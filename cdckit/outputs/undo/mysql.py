@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from cdckit.model.schema import Column
 from cdckit.outputs.undo.dialect import Columns, Dialect, Touched, is_number, needs_escapes, quoted, quoted_text
+from cdckit.outputs.undo.statements import Lenient
 from cdckit.query import quoting
 from cdckit.query.cells import Cell
 
@@ -99,7 +100,8 @@ class MySQL(Dialect):
         return f"WHERE {condition} LIMIT 1"
 
     def checked(self, statement: str, number: int) -> str:
-        return f"{statement}; SET @missed = IFNULL(@missed, IF(ROW_COUNT() = 1, NULL, {number}));\n"
+        whole = f" AND @@warning_count <= {statement.warnings}" if isinstance(statement, Lenient) else ""
+        return f"{statement}; SET @missed = IFNULL(@missed, IF(ROW_COUNT() = 1{whole}, NULL, {number}));\n"
 
     def frame(self, touched: Touched, check_foreign_keys: bool) -> tuple[str, str]:
         affected = [*_among("", touched.gaining), *_among("referenced_", touched.losing)]

@@ -79,6 +79,8 @@ class Script:
         else:
             for former in dict.fromkeys(version.name for version in versions if version.name != name):
                 scope.note(f"{former} has been renamed, so the script writes to {name}.")
+                if any(life.versions[-1].name == former and life.versions[-1].end == NEVER for life in scope.asked):
+                    scope.note(f"Another table is now named {former}. Rows that were copied into it are not put back.")
             return True
         return False
 

@@ -12,6 +12,12 @@ SEPARATOR = "\x1f"  # between the literals of a row
 Literals = Sequence[str]
 
 
+class Lenient(str):
+    """A statement with IGNORE, which would also cut any other value to fit. Each cut is one more warning."""
+
+    warnings: int  # that are expected
+
+
 class Statements:
     def __init__(self, dialect: Dialect, path: tuple[str, ...], columns: Sequence[Column], key: Sequence[int]) -> None:
         self._dialect, self._path, self._columns, self._key = dialect, path, columns, key
@@ -32,7 +38,7 @@ class Statements:
         values = {index: row[index] for index in self._writable if row[index]}
         names = ", ".join([self._names[index] for index in values])
         into = f"INTO {self._table} ({names}){self._dialect.insert_option}"
-        return f"INSERT{self._leniency(values)} {into} VALUES ({', '.join(values.values())})"
+        return self._writing("INSERT", f"{into} VALUES ({', '.join(values.values())})", values)
 
     def delete(self, row: Literals) -> str:
         self._deleted = True
@@ -45,7 +51,7 @@ class Statements:
         assignments = [f"{names[index]} = {value}" for index, value in values.items()]
         assignments += [f"{names[index]} = {names[index]}" for index in self._pinned if index not in values]
         where = self._where(row, cells if self._key else self._writable)
-        return f"UPDATE{self._leniency(values)} {self._table} SET {', '.join(assignments)} {where}"
+        return self._writing("UPDATE", f"{self._table} SET {', '.join(assignments)} {where}", values)
 
     def add_to(self, touched: Touched) -> None:
         for columns, whole_rows in ((touched.gaining, self._inserted), (touched.losing, self._deleted)):
@@ -69,8 +75,10 @@ class Statements:
                 finished[index] = finish(row[index])
         return finished
 
-    def _leniency(self, values: Mapping[int, str]) -> str:
-        for index, refused in self._refused:
-            if values.get(index) in refused:
-                return " IGNORE"
-        return ""
+    def _writing(self, verb: str, rest: str, values: Mapping[int, str]) -> str:
+        count = self._refused and sum(values.get(index) in refused for index, refused in self._refused)
+        if not count:
+            return f"{verb} {rest}"
+        statement = Lenient(f"{verb} IGNORE {rest}")
+        statement.warnings = count
+        return statement
