@@ -14,7 +14,12 @@ Location = str | os.PathLike[str]
 
 
 def absolute(path: Location) -> Path:
-    return Path(path).expanduser().resolve()
+    try:
+        target = Path(path).expanduser().resolve()
+        target.exists()  # raises for a name that is too long, or in a folder that may not be read
+    except (OSError, RuntimeError, ValueError) as error:
+        raise Error(f"{os.fspath(path)!r} cannot be written: {error}. Give another path.") from error
+    return target
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import datetime as dt
 import gzip
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -178,3 +179,23 @@ def test_exporting_loads_no_library_that_it_does_not_need(store, tmp_path):
         "sys.exit(' '.join({'altair', 'numba', 'xlsxwriter', 'vl_convert'} & set(sys.modules)) or 0)"
     )
     assert subprocess.run([sys.executable, "-c", code, store.path, tmp_path / "a.csv"], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("text", ["_x0041_x0042_", "_x0041\x01", "<r>_x0041_\r</r>", "_x0041_\uffff"])
+def test_excel_reads_back_text_that_looks_like_its_escapes(store, text, tmp_path):
+    [_, (cell,)] = cells(store.export(f"select '{text}' as v", tmp_path / "a.xlsx").path)["a"]
+    assert re.sub(r"_x([0-9A-F]{4})_", lambda code: chr(int(code[1], 16)), cell) == text
+
+
+def test_map_keys_and_union_members_keep_their_digits(store, tmp_path):
+    long = 12345678901234567891
+    query = f"select map {{{long}::hugeint: 1}} as m, union_value(a := {long}::hugeint) as u"
+    path = store.export(query, tmp_path / "a.parquet").path
+    assert pq.read_table(path).to_pylist() == [{"m": [(long, 1)], "u": str(long)}]
+
+
+@pytest.mark.parametrize("name", ["a" * 300, "a\0"])
+def test_a_name_that_no_file_can_have(store, name, tmp_path):
+    for write, ending in ((store.report, "html"), (store.sync, "duckdb"), (store.export_tables, "set")):
+        with pytest.raises(cdckit.Error, match="Give another path"):
+            write(tmp_path / f"{name}.{ending}")

@@ -45,9 +45,11 @@ def converted(value: str, type: DuckDBPyType, convert: Conversion, depth: int = 
     if type.id in ("list", "array"):
         return each(value, type.children[0][1])
     if type.id == "map":
-        entries = f"map_values({value})"
-        values = each(entries, type.children[1][1])
-        return value if values == entries else f"map(map_keys({value}), {values})"
+        parts = [f"map_keys({value})", f"map_values({value})"]
+        changed = [each(part, child) for part, (_, child) in zip(parts, type.children, strict=True)]
+        return value if changed == parts else f"map({', '.join(changed)})"
+    if type.id == "union" and any(inner(value, member) != value for _, member in type.children):
+        return f"{value}::VARCHAR"
     if type.id in ("struct", "tuple"):
         parts = [f"struct_extract_at({value}, {index + 1})" for index in range(len(type.children))]
         changed = [inner(part, child) for part, (_, child) in zip(parts, type.children, strict=True)]

@@ -15,6 +15,7 @@ import xlsxwriter
 from duckdb import DuckDBPyRelation
 from duckdb.sqltypes import DuckDBPyType
 from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.worksheet import Worksheet
 
 from cdckit.model.changes import INTEGER_BITS
 from cdckit.model.errors import BadQuery
@@ -35,6 +36,8 @@ _TIME_FORMATS = {
 _NUMBERS = {*_INTEGERS, "decimal", "float", "double"}
 _NUMBER_AS_TEXT, _ANY_NUMBER = "@", "General"
 _HEADING = {"bold": True, "bg_color": "#E8ECF1", "bottom": 1}
+_UNWRITABLE = r"\x00-\x08\x0b-\x1f\ufffe\uffff"
+_ESCAPED = re.compile(rf"[{_UNWRITABLE}]|_(?=x[0-9a-fA-F]{{4}}[_{_UNWRITABLE}])")
 
 # A cell's content, and its number format.
 Cell = tuple[str | float | bool, str]
@@ -45,6 +48,19 @@ class _AllDigits(float):
 
     def __format__(self, _: str) -> str:
         return float.__repr__(self).upper()
+
+
+class _Sheet(Worksheet):  # type: ignore[misc]
+    @staticmethod
+    def _escape_control_characters(text: str) -> str:
+        """Excel reads _x0041_ as A. xlsxwriter misses such text where it overlaps another escape."""
+        escaped, count = _ESCAPED.subn(lambda found: f"_x{ord(found[0]):04X}_", text)
+        return f"_x003C_{escaped[1:]}" if count and _is_like_markup(text) else escaped
+
+
+def _is_like_markup(text: str) -> bool:
+    """Some versions of xlsxwriter pass such text through as their own markup."""
+    return text.startswith("<r>") and text.endswith("</r>")
 
 
 @contextmanager
@@ -93,7 +109,7 @@ class Workbook:
         base = re.sub(r"[\[\]:*?/\\'\x00-\x1f]", "_", title)
         endings = chain([""], (f" ({number})" for number in count(2)))
         titles = (base[: _NAME_LENGTH - len(ending)] + ending for ending in endings)
-        sheet = self._book.add_worksheet(next(title for title in titles if title.lower() not in taken))
+        sheet = self._book.add_worksheet(next(title for title in titles if title.lower() not in taken), _Sheet)
         sheet.freeze_panes(1, 0)
         sheet.repeat_rows(0)
         sheet.set_landscape()
@@ -126,7 +142,7 @@ def _alignment(code: str) -> dict[str, object]:
 
 
 def _write_text(sheet: Any, line: int, column: int, text: str, format: Any) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would pass this through as its own markup
+    if _is_like_markup(text) and not _ESCAPED.search(text):  # a rich string would be escaped twice
         sheet.write_rich_string(line, column, text[0], text[1], text[2:], *filter(None, [format]))
     else:
         sheet.write_string(line, column, text, format)

@@ -16,6 +16,7 @@ from cdckit.model.errors import BadQuery, Error, IncompleteHistory, TargetError
 from cdckit.model.grid import printable
 from cdckit.model.progress import progress_bar
 from cdckit.model.summary import some_of
+from cdckit.outputs.replacing import absolute
 from cdckit.outputs.sync.duckdb_file import SUFFIXES, DuckDBFile
 from cdckit.outputs.sync.layout import IS_DELETED, UNKNOWN, Field, Layout, Role
 from cdckit.outputs.sync.ledger import Ledger
@@ -67,7 +68,7 @@ def _connect(location: str, dry_run: bool) -> Target:
         return Snowflake(location)
     if "://" in location or not location.lower().endswith(SUFFIXES):
         raise BadQuery(f"The target must be {URL}, or the path of a DuckDB file ({', '.join(SUFFIXES)}).")
-    return DuckDBFile(Path(location).expanduser().resolve(), dry_run=dry_run)
+    return DuckDBFile(absolute(location), dry_run=dry_run)
 
 
 class _Round:
