@@ -67,7 +67,8 @@ def about(view: View, name: str) -> list[str]:
         _times(segments),
     )
     held = (counts or "No changes") + ("" if first is None else f", from {show_time(first)} to {show_time(last)}")
-    return [f"{held}.", *(f"Incomplete {span_of(life.source, doubt)}: {doubt.cause}." for doubt in life.doubts[:5])]
+    doubts = [doubt for doubt in life.doubts if doubt.end > 1]  # seq 0 is before every change
+    return [f"{held}.", *(f"Incomplete {span_of(life.source, doubt)}: {doubt.cause}." for doubt in doubts[:5])]
 
 
 def _segments(view: View, name: str) -> list[Segment]:

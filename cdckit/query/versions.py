@@ -51,7 +51,8 @@ def _tenures(view: View, name: str) -> Iterator[tuple[Life, list[Version]]]:
 
 def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, partial: bool) -> str:
     first, last, source = held[0], held[-1], life.source
-    doubts = [doubt for doubt in life.doubts if doubt.start < last.end and doubt.end > first.start]
+    start = max(first.start, 1)  # seq 0 is before every change, where a feed has no state to give
+    doubts = [doubt for doubt in life.doubts if doubt.start < last.end and doubt.end > start]
     if doubts and not partial:
         renewed = any(version.start == last.end and version.begins_empty for version in life.versions)
         if first.start or not (renewed or not last.columns):
