@@ -189,7 +189,8 @@ def _with_key(messages: Messages, keys: Json, stated: Sequence[str], columns: Me
 
 
 def _mirrors(cells: Json, part: Json) -> bool:
-    return (not cells.sent[0] or cells.load() == part.load()) and bool((cells.equals(part) | ~cells.sent).all())
+    may_match = not cells.sent[0] or bool(cells[:1].equals(part[:1])[0])  # most columns fail at the first row
+    return may_match and bool((cells.equals(part) | ~cells.sent).all())
 
 
 def _key(keys: Json, stated: Sequence[str]) -> tuple[tuple[str, ...], list[Json]]:

@@ -1,7 +1,7 @@
 """MySQL's schema-change topic: what each statement did to each table."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +14,7 @@ from cdckit.sources.feeds.messages import Feed, Notice, Statement
 from cdckit.sources.feeds.nodes import Json, Malformed
 from cdckit.sources.mysql import statements as sql
 from cdckit.sources.mysql.alter import Mismatch, alter, create
-from cdckit.sources.mysql.clauses import ChangeColumn, RenameColumn
+from cdckit.sources.mysql.clauses import ChangeColumn, MoveRows, RenameColumn
 from cdckit.sources.mysql.definitions import Session, TableDefinition
 from cdckit.sources.mysql.grammar import parse
 
@@ -78,12 +78,12 @@ def _as_sql(table: dict[str, Any]) -> str:
     return f"CREATE TABLE t ({', '.join(items)})"
 
 
-def effects(statements: Iterable[Statement]) -> dict[str, list[Effect]]:
+def effects(statements: Iterable[Statement], captured: Collection[str]) -> dict[str, list[Effect]]:
     """By table name, in order, with at most one for each position."""
     tables: dict[str, TableDefinition] = {}
     found: dict[str, list[Effect]] = {}
     for _, records in groupby(sorted(statements, key=lambda statement: statement.mark), lambda s: s.mark):
-        batch = _Batch(tables)
+        batch = _Batch(tables, captured)
         for statement in records:
             batch.run(statement)
         for name, effect in batch.effects.items():
@@ -94,8 +94,8 @@ def effects(statements: Iterable[Statement]) -> dict[str, list[Effect]]:
 class _Batch:
     """The records of one position. A statement on several tables makes a record for each."""
 
-    def __init__(self, tables: dict[str, TableDefinition]) -> None:
-        self._tables, self._done = tables, set[tuple[str, str]]()
+    def __init__(self, tables: dict[str, TableDefinition], captured: Collection[str]) -> None:
+        self._tables, self._captured, self._done = tables, captured, set[tuple[str, str]]()
         self.effects: dict[str, Effect] = {}
 
     def run(self, record: Statement) -> None:
@@ -110,6 +110,12 @@ class _Batch:
         for name, text in record.shapes:
             if name not in self._tables or isinstance(statement, sql.Unreadable):
                 self._describe(record, name, parse(text, session), statement, session)
+        if isinstance(statement, sql.AlterTable):  # rows move whether or not the table's definition is known
+            for cause in (clause.cause for clause in statement.clauses if isinstance(clause, MoveRows)):
+                for name in map(str, statement.tables):
+                    if name not in self.effects:
+                        self._note(record, name, "alter")
+                    self.effects[name] = replace(self.effects[name], lost=cause)
 
     def _note(self, record: Statement, name: str, kind: str, **more: Any) -> None:
         if record.made_up and kind == "drop":
@@ -142,7 +148,8 @@ class _Batch:
                 self._note(record, str(name), "truncate")
             case sql.DropTables() | sql.DropDatabase():
                 prefix = f"{statement.name}." if isinstance(statement, sql.DropDatabase) else "\0"
-                for dropped in [*map(str, statement.tables), *(n for n in self._tables if n.startswith(prefix))]:
+                within = [name for name in (*self._tables, *self._captured) if name.startswith(prefix)]
+                for dropped in [*map(str, statement.tables), *within]:
                     self._tables.pop(dropped, None)
                     self._note(record, dropped, "drop")
 

@@ -39,7 +39,9 @@ def is_event(members: Members) -> bool:
 
 
 def _has_envelope(members: Members) -> bool:
-    return "source" in members and ("op" in members or "ddl" in members) and not flattened.has_added_fields(members)
+    if "source" not in members or members.keys().isdisjoint(("op", "ddl")) or flattened.has_added_fields(members):
+        return False
+    return "after" in members or bool((members["source"].kinds == tp.OBJECT).any())  # else a flattened row's columns
 
 
 def _shows_only_time(members: Members) -> bool:
@@ -98,7 +100,7 @@ def _of_one_table(
         yield Progress(feed, int(micros_in(source)[0].max()))
         return
     table = _table_name(records, source, feed, options)
-    if not options.selection.takes(table):
+    if not options.selection.takes(table) and not is_flat:  # flattened events must first claim their tombstones
         return
     transaction = flattened.transaction(envelope) if is_flat else envelope["transaction"].members()
     places = places_of(feed, source, transaction, actions == ms.SNAPSHOT, actions == ms.CHUNK)

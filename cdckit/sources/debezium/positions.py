@@ -24,6 +24,7 @@ _DIALECTS = {
     "yugabytedb": Dialect.YUGABYTE,
 }
 _LOG_FILE = re.compile(r"(.*)\.(\d+)")
+_YEAR_10000 = 253_402_300_800 * 10**6
 
 
 def feed_of(source: Members) -> Feed:
@@ -57,7 +58,7 @@ def micros_in(members: Members) -> tuple[Ints, str]:
     ):
         if name in members and members[name].valued.any():
             counts = members[name].naturals()
-            return np.where(counts > 0, counts * factor, -1), unit
+            return np.where((counts > 0) & (counts < _YEAR_10000 // factor), counts * factor, -1), unit
     return np.full(len(members["ts_ms"]), -1), ""
 
 

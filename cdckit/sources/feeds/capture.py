@@ -4,7 +4,6 @@ The first pass cuts the input into cells of JSON text and notes what they show. 
 versions decided, so none depends on a sample. The second pass decodes, sorts and merges each table.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -12,13 +11,14 @@ from functools import partial
 import msgspec
 import pyarrow as pa
 
-from cdckit.model.summary import Summary
+from cdckit.model.summary import Summary, some_of
 from cdckit.sources.changefeed.envelopes import TIMED, UNTIMED
+from cdckit.sources.debezium import flattened
 from cdckit.sources.feeds import inputs
 from cdckit.sources.feeds.declared import look_up
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.framing import Listener
-from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Feed, Finding, Messages, Notice, Progress, Remark
+from cdckit.sources.feeds.messages import ARRIVAL, CHANGEFEED, DEBEZIUM, Feed, Finding, Messages, Notice, Progress
 from cdckit.sources.feeds.nodes import Malformed
 from cdckit.sources.feeds.readings import Librarian
 from cdckit.sources.feeds.source import FeedSource
@@ -81,10 +81,13 @@ class FeedCapture:
         return self._touched.setdefault(feed, self._sources[feed])
 
     def _gather(self, jobs: Iterable[inputs.Job], spool: Spool, summary: Summary) -> None:
-        heartbeats, remarks, empty_values = list[Progress](), Counter[str](), list[tuple[Messages, Held]]()
+        heartbeats, empty_values = list[Progress](), list[tuple[Messages, Held]]()
+        strays: list[tuple[Messages, Held]] = []
         for findings in spool.in_order(partial(_held, job, spool) for job in jobs):
             for finding, held in findings:
                 match finding:
+                    case Messages(flattened.STRAY) if held:
+                        strays.append((finding, held))
                     case Messages() if held:
                         self._tables.add(finding.table)
                         if finding.unplaced and finding.feed == UNTIMED:
@@ -97,16 +100,39 @@ class FeedCapture:
                         heartbeats.append(finding)
                     case Progress(Feed() as feed):
                         self._source(feed).facts.add_progress(finding)
-                    case Remark(text, records):
-                        remarks[text] += records
         for messages, held in empty_values:  # these have no timestamp even where the table's other messages do
             timed = TIMED in self._sources and messages.table in self._sources[TIMED].facts.tables
             self._source(TIMED if timed else UNTIMED).add(messages, held)
+        if left_out := sum(len(held.read([ARRIVAL])) for messages, held in strays if not self._adopt(messages, held)):
+            summary.notes.append(f"{left_out:,} records came as tombstones of no captured table, and were left out.")
         connectors = [feed for feed in self._touched or self._sources if feed.kind == DEBEZIUM]
         if len(connectors) == 1:  # a heartbeat does not say whose it is
             for heartbeat in heartbeats:
                 self._source(connectors[0]).facts.add_progress(heartbeat)
-        summary.notes += (f"{records:,} records {text}." for text, records in remarks.items())
+
+    def _adopt(self, strays: Messages, held: Held) -> bool:
+        """Give tombstones that came with no event beside them to the one table that they fit, if there is one."""
+        options = self._options
+        fitting = [
+            (deletes, table)
+            for feed, source in self._sources.items()
+            for name, table in source.facts.tables.items()
+            if feed.kind == DEBEZIUM and options.selection.takes(name)
+            if (deletes := flattened.adopted(strays, feed, name, table))
+        ]
+        if options.table:
+            fitting = [(each, table) for each, table in fitting if f".{each.table}".endswith(f".{options.table}")]
+        fitting = [(each, table) for each, table in fitting if strays.channels[0].carrier in table.carriers] or fitting
+        if any(flattened.needs_tombstones(table) for _, table in fitting):
+            selects = options.selection.include or options.selection.exclude
+            if len(fitting) > 1 or (selects and not options.table and not strays.channels[0].topic):
+                problem = f"this tombstone may be of {some_of({each.table for each, _ in fitting})} or another table"
+                remedy = "Give its table's name as table='...' (--table)."
+                raise Malformed(problem, held.read([ARRIVAL])[ARRIVAL][0].as_py(), remedy)
+            deletes = fitting[0][0]
+            self._tables.add(deletes.table)
+            self._source(deletes.feed).add(deletes, held)
+        return bool(fitting)
 
 
 def _held(job: inputs.Job, spool: Spool) -> list[tuple[Finding, Held | None]]:

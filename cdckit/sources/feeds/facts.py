@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from cdckit.sources.feeds.declared import Declared
 from cdckit.sources.feeds.inference import Sightings
 from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout
-from cdckit.sources.feeds.messages import Feed, Messages, Notice, Progress, Shape, Snapshot, Statement
+from cdckit.sources.feeds.messages import DEBEZIUM, Feed, Messages, Notice, Progress, Shape, Snapshot, Statement
 from cdckit.sources.feeds.readings import Shelf
 from cdckit.sources.feeds.records import Channel
 
@@ -29,12 +29,14 @@ class TableFacts(Struct):
     sightings: dict[str, Sightings] = {}
     key_matches: dict[int, list[set[str]]] = {}  # by shape
     keys: list[tuple[int, tuple[str, ...]]] = []  # as message keys name them, each from its first commit
+    sent_keys: set[tuple[str, ...]] = set()  # the same, known before the messages are placed
     given_key: tuple[str, ...] = ()
     snapshots: dict[int, Snapshot] = {}
     truncates: list[Statement] = []
     settled_marks: dict[int, int] = {}  # for transactions that came with more than one
     traits: set[str] = set()
     streams: set[Stream] = set()
+    carriers: set[str] = set()  # the topics or files of its keyed events, where its tombstones may come too
 
     def absorb(self, messages: Messages) -> int:
         """Returns the number of the messages' shape."""
@@ -48,6 +50,9 @@ class TableFacts(Struct):
             known.firsts, known.lasts = known.firsts | snapshot.firsts, known.lasts | snapshot.lasts
             known.ts = min((ts for ts in (known.ts, snapshot.ts) if ts is not None), default=None)
         self.traits |= messages.traits
+        if messages.key and messages.feed.kind == DEBEZIUM:
+            self.sent_keys.add(messages.key)
+            self.carriers |= {channel.carrier for channel in messages.channels}
         self.streams |= {channel.stream for channel in messages.channels if channel.first_offset >= 0}
         return shape
 

@@ -22,7 +22,8 @@ LARGEST_RECORD = 256 << 20
 
 # What the tools that save feeds print around the records.
 NOISE = re.compile(
-    rb"""\s*(?:Processed\ a\ total\ of\ \d+\ messages | \(\d+\ rows?\) | \d+\ rows?(?:\ in\ set.*)? | Time:\ [\d.]+.*
+    rb"""(?!.*\{".*\}\s*\Z)  # a record that shares its line with one of these is not noise
+    \s*(?:Processed\ a\ total\ of\ \d+\ messages | \(\d+\ rows?\) | \d+\ rows?(?:\ in\ set.*)? | Time:\ [\d.]+.*
     | (?:\#|%\ |--|\$\ |NOTICE:|HINT:|WARNING:|warning:|\S+@\S+>|\^C).* | SET(?:\ CLUSTER\ SETTING)?
     | (?i:(?:CREATE|EXPERIMENTAL)\ CHANGEFEED\b.*) | ERROR:\ (?:query\ execution|context)\ cancell?ed.*
     | SQLSTATE:\ 57014 | Failed\ running\ "sql" | \x1a | )\s*""",

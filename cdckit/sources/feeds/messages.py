@@ -113,13 +113,6 @@ class Progress(NamedTuple):
     resolved_on: Channel | None = None
 
 
-class Remark(NamedTuple):
-    """Something for the capture's summary, about this many records."""
-
-    text: str
-    records: int
-
-
 class Cell(NamedTuple):
     value: pa.Array
     states: pa.Array
@@ -176,7 +169,7 @@ class Messages:
             self.sightings[name] |= sightings_of(cell.old)
 
 
-Finding = Messages | Notice | Progress | Remark
+Finding = Messages | Notice | Progress
 
 # Traits of a table
 FULL_BEFORE = "an update carried its whole old row"

@@ -98,7 +98,11 @@ def after_their_rows(
         np.maximum.accumulate(np.where((commits >= 0)[order] | starts_of(keys[order]), np.arange(len(order)), 0))
     ]
     alone = commits[anchors] < 0
-    fallback = stored_end or (int(commits[commits >= 0].min()) - 1 if placed else 1)
+    fallback = np.full(len(order), stored_end or (int(commits[commits >= 0].min()) - 1 if placed else 1))
+    # Input that overlaps the store may open with a delete, which must still come before its key's next message.
+    starts = starts_of(keys[order])
+    earliest = np.minimum.reduceat(np.where(commits >= 0, commits, 2**63 - 1)[order], np.flatnonzero(starts))
+    fallback[order] = np.minimum(fallback, earliest[np.cumsum(starts) - 1] - 1)
     marks, orders = np.where(alone, fallback, commits[anchors]), np.where(alone, _LATE_IN_COMMIT, orders[anchors] + 1)
     found, start = [], 0
     for rows in deletes:

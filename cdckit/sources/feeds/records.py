@@ -42,6 +42,10 @@ class Channel(NamedTuple):
     changefeed: bool = False  # the transport is one that only changefeeds use
 
     @property
+    def carrier(self) -> str:
+        return self.topic or self.file
+
+    @property
     def stream(self) -> tuple[str, int, str]:
         return self.topic or "", self.partition, "" if self.topic else self.file
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from cdckit.sources.changefeed import envelopes, shell
 from cdckit.sources.debezium import events, flattened
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding
+from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding, Progress
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
 from cdckit.sources.feeds.records import Records, is_connect_wrapper
 from cdckit.sources.options import Options
@@ -30,7 +30,10 @@ def decode(records: Records, options: Options) -> list[Finding]:
             found += envelopes.read(group, members, options)
         else:
             found += events.read(group, members, options)
-    return [*found, *(finding for group in tombstones for finding in flattened.deletes(group, found))]
+    found += [finding for group in tombstones for finding in flattened.deletes(group, found)]
+    return [
+        each for each in found if isinstance(each, Progress) or not each.table or options.selection.takes(each.table)
+    ]
 
 
 def _messages(records: Records, depth: int = 0) -> Iterator[tuple[Records, Members | None]]:
@@ -55,7 +58,9 @@ def _unwrapped(records: Records, members: Members) -> Records | None:
         stated = members["length"].naturals()
         records.value.require((stated < 0) | (stated == counts), "this body's length is not that of its payload")
         return replace(records[np.repeat(np.arange(len(records)), counts)], value=values)
-    if names >= _KCAT and "__crdb__" not in names:
+    if "__crdb__" in names or flattened.has_added_fields(members) or records.key.valued.any():
+        return None  # a row, whose columns may bear any names
+    if names >= _KCAT:
         inner = replace(records, value=members["payload"].parsed(), key=_keys(members["key"]))
         partitions, offsets = members["partition"].naturals(), members["offset"].naturals()
         return inner.with_topics(members["topic"].strings()).with_offsets(partitions, offsets)

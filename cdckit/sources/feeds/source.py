@@ -67,7 +67,7 @@ class FeedSource:
         """Write the segments. Nothing shows until `commit`."""
         for segment in sorted(writer.segments(self.source.id), key=lambda segment: segment.first):
             self._segments[segment.table.removeprefix(self._prefix)].append(segment)
-        effects, plans = ddl.effects(self.facts.statements), {}
+        effects, plans = ddl.effects(self.facts.statements, self.facts.tables), {}
         for name in self._names(effects):
             before = self._segments[name]
             update = TableUpdate(writer, spool, self.facts, self.source.id, name, self._prefix + name, list(before))
