@@ -53,22 +53,23 @@ class Ledger:
 
     def open(self, log: Log) -> tuple[LogFile, LogFile, Reading]:
         """The file's record, a copy of it as it was, and how far this capture's tables have been read in it."""
-        length = len(log.file.head)
-        fresh = LogFile("", 0, log.format.time * _MICROS, log.format.at_startup, reached=log.format.time * _MICROS)
-        fresh.start = log.shift and log.shift + log.first_event
-        file = self.state.files.setdefault(log.number, fresh)
+        opened, start = log.format.time * _MICROS, log.shift + log.first_event if log.shift else 0
+        file = self.state.files.setdefault(
+            log.number, LogFile("", 0, opened, log.format.at_startup, start, reached=opened)
+        )
         before = copy.deepcopy(file)
-        fills_head = not log.format.relay and fresh.start < file.start
-        if not log.format.relay and file.readings:
-            _check_overlap(log, file, fresh.start, self._selection)
-        if length > file.fingerprint_length and not log.shift:
+        if file.readings and not log.format.relay:
+            _check_overlap(log, file, start, self._selection)
+            file.start = min(file.start, start)
+        if (length := len(log.file.head)) > file.fingerprint_length and not log.shift:
             file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
         usable = [reading for reading in file.readings if reading.selection in (self._selection, EVERYTHING)]
         furthest = max(usable, key=lambda reading: reading.end, default=Reading(self._selection))
         reading = replace(furthest, selection=self._selection)
-        file.start = fresh.start if fills_head else file.start
         file.readings = [other for other in file.readings if other.selection != self._selection] + [reading]
-        self._writes, self._history = {}, self._history if log.number - 1 in self.state.files else None
+        self._writes = {}
+        if log.number - 1 not in self.state.files:  # a new gap may change what rows mean
+            self._history = None
         return file, before, reading
 
     def shape_number(self, table_map: bytes, log: Log, offset: int) -> int:
