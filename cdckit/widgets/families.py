@@ -37,6 +37,7 @@ class Families(Panel):
         self._fill("layouts", self.layouts, self._read("suggest_families"), Figures("cost_model"))
         self._data["layouts"] = self.layouts.result.arrow()
         self._judge()
+        self._warn_of_gaps(self.store.coverage())
         self._list(sum(self._data["writes"]["writes"].to_pylist()) <= _MOST_COUNTED)
         self.hint.say(_ONE_FAMILY if self.families.page["total"] == 1 else "")
         self._redraw()

@@ -25,7 +25,7 @@ class Shown(Protocol):
 
 class Footer(widgets.VBox):  # type: ignore[misc]
     def __init__(self, store: "Store") -> None:
-        self._store, self._warned = store, ""
+        self._store, self._warned, self._suggested = store, "", ""
         self._shown: Mapping[str, Shown] = {}
         self.code, self.message = Words("code"), Words("note")
         self.which = widgets.Dropdown(description="Export")
@@ -35,7 +35,7 @@ class Footer(widgets.VBox):  # type: ignore[misc]
         styled(self, "column", "footer")
 
     def describe(self, shown: Mapping[str, Shown], main: str | None) -> None:
-        self._shown = shown
+        self._shown, self._warned = shown, ""
         self.code.say("\n".join(f"{name} = {each.read.code}" for name, each in shown.items()))
         self.which.options = list(shown)
         self.which.value = main
@@ -51,9 +51,10 @@ class Footer(widgets.VBox):  # type: ignore[misc]
                 return self.message.say(f"{path} exists. Press Save again to replace it.")
             self._warned = ""
             return self.message.say(repr(self._store.export(self._shown[self.which.value].result, path)))
-        except (Error, OSError) as error:
+        except (Error, OSError, RuntimeError) as error:  # the last for a ~user who does not exist
             return self.message.say(str(error), "Not saved.")
 
     def _suggest_path(self) -> None:
-        if shown := self._shown.get(self.which.value):
-            self.path.value = re.sub(r"[^\w.-]", "_", f"{shown.read.table}-{self.which.value}.csv")
+        """A path that the user typed stays."""
+        if (shown := self._shown.get(self.which.value)) and self.path.value in ("", self._suggested):
+            self.path.value = self._suggested = re.sub(r"[^\w.-]", "_", f"{shown.read.table}-{self.which.value}.csv")

@@ -13,14 +13,13 @@ from cdckit.query.engine import reporting_failures
 from cdckit.query.result import Result
 from cdckit.widgets.cells import Presenter, Record
 from cdckit.widgets.parts import STATIC
-from cdckit.widgets.reads import Read, condition
+from cdckit.widgets.reads import Read, condition, is_numeric
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
     from cdckit.api import Store
 
-_NUMBERS = ("int", "float", "double", "decimal", "integer", "interval")
 _COSTLY = ("diff", "hot_keys")  # a page of these takes as long as all of it, so they run once
 
 
@@ -55,8 +54,7 @@ class DataGrid(anywidget.AnyWidget):
                 self._rows.query("whole", "CREATE TEMP TABLE kept AS FROM whole")
                 self._rows = cast("DuckDBPyRelation", self._rows.query("whole", "FROM kept"))
         self._order = [quoting.name(name) for name in order if name in result.columns]
-        types = zip(result.columns, result.relation.types, strict=True)
-        self._numeric = {name for name, type in types if type.id.endswith(_NUMBERS)}
+        self._types = {name: type.id for name, type in zip(result.columns, result.relation.types, strict=True)}
         self._refine(self.page.get("offset", 0) if kept else 0)
 
     def sort(self, column: str) -> None:
@@ -72,9 +70,9 @@ class DataGrid(anywidget.AnyWidget):
 
     def turn(self, offset: int) -> None:
         offset = max(0, min(offset, (self._total - 1) // self._size * self._size))
-        relation, order = self._matching, [*filter(None, [self.read.order]), *self._order]
+        relation, order = self._matching, self.read.order or ", ".join(self._order)
         with reporting_failures():
-            rows = (relation.order(", ".join(order)) if order else relation).limit(self._size, offset).fetchall()
+            rows = (relation.order(order) if order else relation).limit(self._size, offset).fetchall()
         self.records = [dict(zip(self.result.columns, row, strict=True)) for row in rows]
         self._publish(offset, "No row matches the filter" if self._filters else self._empty)
 
@@ -85,9 +83,8 @@ class DataGrid(anywidget.AnyWidget):
 
     def _refine(self, offset: int) -> None:
         assert self._base
-        where = [condition(name, typed, name in self._numeric) for name, typed in self._filters.items()]
-        order = f"{quoting.name(self._sort[0])}{' desc' * self._sort[1]}" if self._sort else ""
-        self.read = replace(self._base, where=(*self._base.where, *where), order=order)
+        where = [condition(name, typed, self._types[name]) for name, typed in self._filters.items()]
+        self.read = replace(self._base, where=(*self._base.where, *where), order=self._sorting())
         try:
             self.result: Result = self._whole if self.read == self._base else self.read.run(self._store)
             with reporting_failures():
@@ -98,8 +95,17 @@ class DataGrid(anywidget.AnyWidget):
             if self.read == self._base:
                 raise
             self.records, self._total = [], 0  # the boxes stay, so that the filter can be put right
-            self.read, self.result = self._base, self._whole
+            self.read = replace(self._base, where=("false",))
+            self.result, self._matching = self.read.run(self._store), self._rows.filter("false")
             self._publish(0, f"The filter cannot be used: {str(error).splitlines()[0]}")
+
+    def _sorting(self) -> str:
+        """Ties are broken, or pages would repeat some rows and miss others."""
+        if not self._sort:
+            return ""
+        first = quoting.name(self._sort[0])
+        ties = self._order or map(quoting.name, ["_seq"] if "_seq" in self._types else self._types)
+        return ", ".join([first + " desc" * self._sort[1], *(name for name in ties if name != first)])
 
     def _count(self) -> None:
         by = "_op" if self.read.method != "as_of" and "_before" in self.result.columns else "''"
@@ -112,7 +118,7 @@ class DataGrid(anywidget.AnyWidget):
         sorted_by, descending = self._sort or (None, False)
         self.page = {
             "columns": [
-                {"name": name, "numeric": name in self._numeric, "filter": self._filters.get(name, "")}
+                {"name": name, "numeric": is_numeric(self._types[name]), "filter": self._filters.get(name, "")}
                 | {"sort": ("descending" if descending else "ascending") if name == sorted_by else "none"}
                 for name in names
             ],

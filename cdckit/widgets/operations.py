@@ -56,7 +56,9 @@ class Operations(Panel):
         notes = [f"{counted(totals['unchanged'], 'update')} changed nothing."] if totals["unchanged"] else []
         notes += ["Drag across the chart to zoom."] * (operations["bucket_start"].null_count < len(operations))
         self.totals.count(totals, " ".join(notes))
-        marks = charts.marks_of(self._table.members, self.store.schema_changes(), self.store.coverage())
+        coverage = self.store.coverage()
+        self._warn_of_gaps(coverage)
+        marks = charts.marks_of(self._table.members, self.store.schema_changes(), coverage)
         since, until = map(as_time, self.toolbar.span.values())
         chart = charts.operations_timeline(operations, marks, since=since, until=until, brush=True, legend=False)
         self.timeline.draw(chart)

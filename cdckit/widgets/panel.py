@@ -16,7 +16,7 @@ from cdckit.widgets.footer import Footer, Shown
 from cdckit.widgets.grid import DataGrid
 from cdckit.widgets.parts import Words, column, show, styled
 from cdckit.widgets.reads import Read
-from cdckit.widgets.toolbar import Toolbar
+from cdckit.widgets.toolbar import Toolbar, as_text, as_time
 
 if TYPE_CHECKING:
     from cdckit.api import Store, Table
@@ -72,6 +72,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     def reload(self) -> None:
         self._shown, self._main = {}, None
+        self.banner.say()
         with self._reporting():
             self._load()
 
@@ -105,10 +106,24 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     def _partial_if_need_be(self, read: Read, fill: Callable[[Read], None]) -> None:
         try:
             fill(read)
+            self.banner.say()
         except IncompleteHistory as doubt:
+            self._warn(doubt.cause, doubt.span, doubt.remedy)
             fill(replace(read, arguments=read.arguments | {"partial": True}))
-            cause = doubt.cause[:1].upper() + doubt.cause[1:] + (f" ({doubt.span})" if doubt.span else "")
-            self.banner.say(f"{cause}.\n{doubt.remedy}\nBelow is what the log does show.", "Incomplete history.")
+
+    def _warn_of_gaps(self, coverage: Result) -> None:
+        """For the analyses, which count what the store holds and never refuse. An end with no time is taken as open."""
+        members, (since, until) = self._table.members, map(as_time, self.toolbar.span.values())
+        for gap in coverage.arrow().to_pylist():
+            outside = (since and gap["end"] and gap["end"] < since) or (until and gap["start"] and gap["start"] > until)
+            if gap["table"] in members and gap["status"] == "incomplete" and not outside:
+                span = f"from {as_text(gap['start'])} UTC" if gap["start"] else ""
+                self._warn(gap["cause"], span, gap["remedy"])
+                break
+
+    def _warn(self, cause: str, span: str | None, remedy: str) -> None:
+        cause = cause[:1].upper() + cause[1:] + (f" ({span})" if span else "")
+        self.banner.say(f"{cause}.\n{remedy}\nBelow is what the log does show.", "Incomplete history.")
 
     def _link_to_history(self, grid: DataGrid) -> None:
         def open_row(record: Record) -> None:
@@ -121,13 +136,13 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         self.add_class("cdc-busy")
-        self.banner.say()
         try:
             with reporting_failures():
                 yield
             self.error.say()
         except Error as error:
             self._shown, self._main = {}, None
+            self.banner.say()
             self.error.say(str(error))
         finally:
             show(self._body, not self.error.text)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cdckit.api import Store
 
 _COMPARISON = re.compile(r"(<=|>=|!=|<>|<|>|=)\s*(.*)", re.DOTALL)
+_NUMBER, _BYTES = re.compile(r"-?[0-9]+(\.[0-9]+)?"), re.compile(r"0x([0-9a-fA-F]{2})*")
 _DEFAULTS = {"partial": False, "top": 20}  # the others are None
 
 
@@ -46,14 +47,29 @@ class Read:
         return query + (f" order by {self.order}" if self.order else "")
 
 
-def condition(column: str, typed: str, numeric: bool) -> str:
-    """What a filter box means: a comparison, NULL or !NULL, a number to equal, or text to contain."""
+def is_numeric(type: str) -> bool:
+    return type.endswith(("int", "float", "double", "decimal", "integer", "interval"))
+
+
+def condition(column: str, typed: str, type: str) -> str:
+    """What a filter box means: a comparison, NULL or !NULL, a number to equal, or text that the cell shows."""
     name = quoting.name(column)
     if typed in ("NULL", "!NULL"):
         return f"{name} is {'not ' * (typed != 'NULL')}null"
     if match := _COMPARISON.fullmatch(typed):
-        return f"{name} {match[1]} {_literal(match[2])}"
-    return f"{name} = {_literal(typed)}" if numeric else f"contains(lower({name}::text), {_literal(typed.lower())})"
+        return f"{name} {match[1]} {_operand(match[2], type)}"
+    if is_numeric(type):
+        return f"{name} = {_operand(typed, type)}"
+    shown = f"'0x' || hex({name})" if type == "blob" else f"{name}::text"
+    wanted = typed.removesuffix("Z") if type == "timestamp with time zone" else typed
+    return f"contains(lower({shown}), {_literal(wanted.lower())})"
+
+
+def _operand(typed: str, type: str) -> str:
+    """A number goes unquoted: as text it would be rounded to the column's type before the comparison."""
+    if is_numeric(type) and _NUMBER.fullmatch(typed):
+        return typed
+    return f"unhex('{typed[2:]}')" if type == "blob" and _BYTES.fullmatch(typed) else _literal(typed)
 
 
 def _literal(value: object) -> str:

@@ -45,6 +45,7 @@ class TimeTravel(Panel):
             self.reload()
 
     def _load(self) -> None:
+        self.slider.disabled = self.previous.disabled = self.next.disabled = True  # until there are steps to take
         table, (since, until) = self._table, self.toolbar.span.values()
         if self._scope not in (None, (table.name, since, until)):
             self._at = None  # it was a point of another table or range
@@ -89,7 +90,7 @@ class TimeTravel(Panel):
         self.slider.value += by
 
     def _slid(self) -> None:
-        if self._quiet.on:
+        if self._quiet.on or self.slider.disabled:
             return
         with self._reporting(), self._quiet():
             transaction = self._steps.at(self.slider.value)

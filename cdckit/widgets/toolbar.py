@@ -22,7 +22,10 @@ def as_text(point: Point | None) -> str:
 
 
 def as_time(point: str | None) -> dt.datetime | None:
-    return to_datetime(getattr(parse_point(point), "micros", None)) if point and is_time(point) else None
+    try:
+        return to_datetime(getattr(parse_point(point), "micros", None)) if point and is_time(point) else None
+    except OverflowError:  # in UTC it is outside the years 1 to 9999
+        return None
 
 
 class Toolbar(widgets.HBox):  # type: ignore[misc]
@@ -51,6 +54,9 @@ class Toolbar(widgets.HBox):  # type: ignore[misc]
     @property
     def span(self) -> dict[str, str | None]:
         """As the reads take it."""
+        since, until = map(as_time, self._range)
+        if since and until and since > until:
+            raise BadQuery(f"From ({self._range[0]}) is after To ({self._range[1]}). Swap them.")
         return dict(zip(("since", "until"), self._range, strict=True))
 
     def zoom(self, since: Point | None, until: Point | None) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 import cdckit
 from cdckit.widgets import Diff, Families, Operations, RowHistory, TimeTravel
+from cdckit.widgets.reads import condition
 from tests.analyses.cases import captured
 from tests.widgets.screen import ACCIDENT, assert_code_reproduces, cells, texts
 
@@ -223,3 +224,78 @@ def test_every_view_works_on_every_kind_of_table(case, tmp_path):
         app.tabs.value = tab
         assert not app.view.error.text
         assert_code_reproduces(app.view)
+
+
+def test_pages_sorted_by_a_column_with_ties_are_the_result_in_order(shop):
+    view = Operations(shop, "orders")
+    view.list.sort("rows")
+    paged = []
+    for offset in range(0, 40, 5):
+        view.list.turn(offset)
+        paged += [tuple(record.values()) for record in view.list.records]
+    assert paged == view.result.fetchall()[:40]
+
+
+def test_a_filter_that_cannot_be_used_leaves_the_result_as_empty_as_the_screen(shop):
+    view = TimeTravel(shop, "products")
+    view.grid.filter("price", "cheap")
+    assert view.result.fetchall() == view.grid.records == []
+    assert_code_reproduces(view)
+
+
+def test_a_number_in_a_filter_is_not_rounded(shop):
+    grid = TimeTravel(shop, "products").grid
+    for typed, total in (("> 10.5", 2), ("1.6", 0), ("< 99999999999999999999", 12)):
+        grid.filter("id", typed)
+        assert grid.page["total"] == total
+
+
+@pytest.mark.parametrize(
+    ("value", "type", "typed"),
+    [
+        ("unhex('1fab')", "blob", "0x1fab"),
+        ("unhex('1fab')", "blob", "= 0x1FAB"),
+        ("'2026-03-04 10:11:28Z'::timestamptz", "timestamp with time zone", "2026-03-04 10:11:28Z"),
+        ("1.1::float", "float", "1.1"),
+    ],
+)
+def test_a_filter_finds_a_value_as_it_is_shown(shop, value, type, typed):
+    assert shop.sql(f"from (select {value} as x) where {condition('x', typed, type)}").fetchall()
+
+
+@pytest.mark.parametrize("kind", [Operations, Families])
+def test_counts_over_a_gap_have_a_banner(kind, tmp_path):
+    view = kind(captured("binlog/file_missing", tmp_path), "stock")
+    if kind is Operations:
+        view.list.click(0)
+    assert "log is missing" in view.banner.text
+    assert "Capture the missing files" in view.banner.text
+    view.toolbar.zoom(None, "2027-01-02 10:49:07.3")
+    assert (view.banner.text, view.error.text) == ("", "")
+
+
+def test_a_row_that_may_lie_in_a_gap_has_a_banner(tmp_path):
+    assert "log is missing" in RowHistory(captured("binlog/file_missing", tmp_path), "stock", 999).banner.text
+
+
+@pytest.mark.parametrize("options", [{"at": "noon"}, {"since": "noon"}])
+def test_the_slider_rests_while_a_point_is_wrong(shop, options):
+    view = TimeTravel(shop, "products", **options)
+    view.next.click()
+    view.slider.value = 5
+    assert view.slider.disabled
+    assert "is not a point" in view.error.text
+
+
+def test_odd_ranges(shop):
+    assert "Swap them" in Operations(shop, "products", "2026-03-05", "2026-03-03").error.text
+    assert Operations(shop, "products", until="9999-12-31 23:59:59-05").list.records
+
+
+def test_a_typed_export_path_stays(shop):
+    view = TimeTravel(shop, "products")
+    view.footer.path.value = "~no-such-user/mine.csv"
+    view.grid.sort("name")
+    assert view.footer.path.value == "~no-such-user/mine.csv"
+    view.footer.save()
+    assert "Not saved" in view.footer.message.text
