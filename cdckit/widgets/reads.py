@@ -83,11 +83,10 @@ def _literal(value: object) -> str:
 
 def _source(value: object) -> str:
     """A Python literal, without backslashes where triple quotes can do instead."""
-    plain = isinstance(value, str) and value.isprintable() and "\\" not in value
-    if plain and '"' not in str(value):
-        return f'"{value}"'
-    if plain and '"""' not in str(value) and not str(value).endswith('"'):
-        return f'"""{value}"""'
+    if isinstance(value, str) and value.isprintable() and "\\" not in value:
+        for quote in ('"', '"""', "'''"):
+            if quote not in value and not value.endswith(quote[0]):
+                return f"{quote}{value}{quote}"
     return repr(value)
 
 

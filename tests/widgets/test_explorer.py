@@ -299,3 +299,10 @@ def test_a_typed_export_path_stays(shop):
     assert view.footer.path.value == "~no-such-user/mine.csv"
     view.footer.save()
     assert "Not saved" in view.footer.message.text
+
+
+def test_the_python_of_a_sorted_grid_needs_no_backslashes(shop):
+    view = RowHistory(shop, "products", 1)
+    view.history.sort("price")
+    assert "\\" not in view.code
+    assert_code_reproduces(view)
