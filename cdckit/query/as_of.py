@@ -128,14 +128,15 @@ def refuse_unknown_values(
     ):
         return
     column, generation = doubtful[found[0].index(True)], life.generation(version)
-    start, remedy = generation[0].start, "Set binlog_row_image=FULL on the server, or capture a snapshot."
-    cause = f"for some rows neither a row image nor a snapshot carries {column.name}, and it has no constant default"
+    start, remedy = generation[0].start, "Have the source log whole rows, or capture a snapshot."
+    cause = f"for some rows neither a change nor a snapshot carries {column.name}, and it has no constant default"
     if backwards:
         cause = f"it existed before the captured log starts, and no before-image or snapshot has every {column.name}"
     for each in generation[1:]:
         if any(other.id == column.id and other.inherited == Inherited.UNKNOWN for other in each.columns):
             start, remedy = each.start, "For later states, capture a snapshot."
-            cause = f"an ALTER TABLE computed values of {column.name} that the log does not hold"
+            how = "by a default, a conversion or a generating expression"
+            cause = f"the source computed values of {column.name}, {how}, that the log does not hold"
     raise incomplete(life, version.name, at, [Doubt(version.table_id, start, generation[-1].end, cause, remedy)])
 
 

@@ -52,7 +52,7 @@ def _verdict(view: View, life: Life, version: Version, seq: int) -> Verdict:
         unknown += [c.name for c in each.columns if has_rows and c.id in kept and c.inherited == Inherited.UNKNOWN]
         has_rows = has_rows or bool(view.segments_of(life.source, each))
     if unknown:
-        cause = f"an ALTER TABLE computed values of {', '.join(dict.fromkeys(unknown))} that the log does not hold"
+        cause = f"the source computed values of {', '.join(dict.fromkeys(unknown))} that the log does not hold"
         return "incomplete", f"{cause}, so a row is not known until it is written again", "Capture a later snapshot."
     return "assumed" if life.source.assumed else "complete", None, None
 

@@ -171,7 +171,7 @@ def test_invented_values_are_unknown_until_the_log_shows_them(script):
     half = script.run("UPDATE t SET name = 'x' WHERE id = 1")
     script.run("UPDATE t SET name = 'y' WHERE id = 2")
     table = script.captured().table("t")
-    with pytest.raises(cdckit.IncompleteHistory, match="ALTER TABLE computed values of id"):
+    with pytest.raises(cdckit.IncompleteHistory, match="the source computed values of id"):
         table.as_of(half)
     assert rows(table.as_of(half, partial=True)) == [("b", None, ["id"]), ("x", 1, [])]
     assert rows(table.as_of()) == [("x", 1), ("y", 2)]
