@@ -25,6 +25,7 @@ TIMED = Feed(ms.CHANGEFEED, "a changefeed", Dialect.COCKROACH, Ordering.HLC)
 UNTIMED = Feed(ms.CHANGEFEED, "a changefeed without `updated`", Dialect.COCKROACH, Ordering.ARRIVAL)
 
 _METADATA = "__crdb__"
+_HOME = ("database_name", "schema_name")
 _WRAPPED = {"after", "before", "key", "topic", "updated", "mvcc_timestamp", "op", "source", "ts_ns"}
 _CONNECT_TYPES = {
     **{f"int{bits}": Codec("BIGINT") for bits in (8, 16, 32, 64)},
@@ -113,7 +114,7 @@ def _by_table(
     time = time.otherwise(source["mvcc_timestamp"])
     codes = (
         metadata.digests(["topic"])
-        + source.digests(["table_name"])
+        + source.digests([*_HOME, "table_name"])
         + 4 * records.channels.codes
         + 2 * image.valued
         + time.valued
@@ -136,6 +137,7 @@ def _by_table(
             messages = _messages(
                 records[part], own, time[part], columns if image.valued[first] else None, wrapped, *named
             )
+            messages.home = ".".join(str(source[name].load(first)) for name in _HOME if source[name].valued[first])
             columns = columns or own["before"].members()
             keys = own["key"] if own["key"].valued.all() else records.key[part]
             yield _with_key(messages, keys, source["primary_keys"].load(first) or (), columns, channel)

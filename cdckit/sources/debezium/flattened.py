@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from cdckit.model.changes import TIMESTAMP, TS
-from cdckit.model.jit import Ints
 from cdckit.sources.debezium.images import add_images
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import arrow, groups_of, numbers
@@ -71,12 +70,10 @@ def deletes(tombstones: Records, found: Sequence[Finding]) -> Iterator[Finding]:
         for inner, key in key_members(group.key).parent.groups():
             fitting = [t for t in tables if set(t.key) == key.keys() and t.channels[0].carrier == channel.carrier]
             if fitting:
-                yield from _after_neighbours(key, group.value.arrivals[inner], fitting)
+                yield from _after_neighbours(key, group[inner], fitting)
             elif key:
                 shape = Shape(tuple((name, None) for name in key))
-                yield _erasures(
-                    key, group.value.arrivals[inner], Messages(STRAY, "", shape, {}, [channel], key=(*key,))
-                )
+                yield _erasures(key, group[inner], Messages(STRAY, "", shape, {}, [channel], key=(*key,)))
 
 
 def adopted(strays: Messages, feed: Feed, name: str, table: TableFacts) -> Messages | None:
@@ -92,22 +89,24 @@ def needs_tombstones(table: Messages | TableFacts) -> bool:
     return ms.FLATTENED in table.traits and _REWRITTEN not in table.traits
 
 
-def _after_neighbours(key: Members, arrivals: Ints, tables: list[Messages]) -> Iterator[Messages]:
+def _after_neighbours(key: Members, tombstones: Records, tables: list[Messages]) -> Iterator[Messages]:
     others = [numbers(table.fields[ms.ARRIVAL]) for table in tables]
     order = np.argsort(np.concatenate(others))
-    previous = np.maximum(np.searchsorted(np.concatenate(others)[order], arrivals) - 1, 0)
+    previous = np.maximum(np.searchsorted(np.concatenate(others)[order], tombstones.value.arrivals) - 1, 0)
     owners = np.repeat(np.arange(len(tables)), list(map(len, others)))[order][previous]
     for rows in groups_of(owners):
         if needs_tombstones(table := tables[owners[rows][0]]):
-            yield _erasures(key.of(rows), arrivals[rows], table)
+            yield _erasures(key.of(rows), tombstones[rows], table)
 
 
-def _erasures(key: Members, arrivals: Ints, table: Messages) -> Messages:
+def _erasures(key: Members, tombstones: Records, table: Messages) -> Messages:
+    arrivals = tombstones.value.arrivals
     count, types = len(arrivals), dict(table.shape.columns)
     actions, zeros = np.full(count, ms.ERASE), arrow(np.zeros(count, np.int64))
     fields = dict.fromkeys((ms.ORDER, ms.ROW, ms.EMITTED), zeros) | {
         **dict.fromkeys((ms.MARK, ms.ARRIVAL), arrow(arrivals)),
         ms.ACTION: arrow(actions.astype(np.int8)),
+        ms.RECEIPT: arrow(tombstones.receipts),
         TS: pa.nulls(count, TIMESTAMP),
     }
     shape = Shape(tuple((name, types[name]) for name in key))

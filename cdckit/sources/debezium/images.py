@@ -13,7 +13,7 @@ from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import arrow, numbers
 from cdckit.sources.feeds.codecs import MISFITS, decimal_text
-from cdckit.sources.feeds.messages import Dialect, Messages
+from cdckit.sources.feeds.messages import Messages
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
 
 _UNAVAILABLE = "__debezium_unavailable_value"
@@ -40,9 +40,8 @@ def add_images(messages: Messages, row: Members, before: Members, actions: Ints)
         messages.traits.add(ms.NULL_CELLS)
     if old and np.logical_and.reduce([before[name].sent for name in row]).any():
         messages.traits.add(ms.FULL_BEFORE)
-    if messages.feed.dialect != Dialect.MYSQL:
-        old = {name: value.where(~value.among(_PLACEHOLDERS)) for name, value in old.items()}
-        new = {name: value.where(~value.among(_PLACEHOLDERS), old.get(name)) for name, value in new.items()}
+    old = {name: _available(value) for name, value in old.items()}
+    new = {name: _available(value, old.get(name)) for name, value in new.items()}
     new, old = ({name: _as_number(value) for name, value in image.items()} for image in (new, old))
     messages.add_cells(new, old, np.isin(actions, (ms.UPDATE, ms.UPSERT, ms.FRESH)))
     if had_cells:  # a new row holds NULL where nothing was sent
@@ -52,6 +51,11 @@ def add_images(messages: Messages, row: Members, before: Members, actions: Ints)
             field = ms.cell_fields(name)[1]
             carried = np.where(actions == ms.FRESH, np.uint8(ASSIGNED), np.uint8(SAME))
             messages.fields[field] = arrow(np.where(whole & ~value.sent, carried, numbers(messages.fields[field])))
+
+
+def _available(values: Json, earlier: Json | None = None) -> Json:
+    withheld = values.among(_PLACEHOLDERS)
+    return values.where(~withheld, earlier) if withheld.any() else values
 
 
 def _without_wrappers(row: Members) -> tuple[dict[str, Json], bool]:

@@ -43,8 +43,10 @@ _MYSQL_FORMS = {
 def shape_of(names: list[str], dialect: Dialect, schema: Any) -> Shape:
     """`schema` describes the whole event or, if that is flattened, the row."""
     fields = {field.get("field"): field for field in schema.get("fields", ())} if isinstance(schema, dict) else {}
+    unsent: tuple[str, ...] = ()
     if (fields.get("after") or {}).get("type") == "struct":
         fields = {field.get("field"): field for field in fields["after"].get("fields", ())}
+        unsent = tuple(str(name) for name in fields if name not in names and dialect == Dialect.POSTGRES)
     described = {name: _inside_cell(fields[name]) for name in names if name in fields}
     defaults = tuple(
         (name, json.dumps(field["default"]) if field.get("default") is not None else None)
@@ -52,7 +54,7 @@ def shape_of(names: list[str], dialect: Dialect, schema: Any) -> Shape:
         if field.get("default") is not None or field.get("optional") is False
     )
     columns = tuple((name, connect_codec(described[name], dialect) if name in described else None) for name in names)
-    return Shape(columns, defaults=defaults)
+    return Shape(columns, defaults=defaults, unsent=unsent)
 
 
 def _inside_cell(field: Schema) -> Schema:

@@ -24,7 +24,7 @@ from cdckit.sources.feeds.nodes import Malformed
 # What travels with a change, beside its cells.
 CARRIED = (
     *(COMMIT, changes.TS, changes.TXN_PREFIX, changes.TXN_NUMBER, changes.POSITION),
-    *(ms.MARK, ms.ORDER, ms.ROW, ms.ACTION, ms.EMITTED, ms.SHAPE, ms.RESENT, ms.ARRIVAL),
+    *(ms.MARK, ms.ORDER, ms.ROW, ms.ACTION, ms.EMITTED, ms.SHAPE, ms.RESENT, ms.RECEIPT, ms.ARRIVAL),
 )
 _OPS = {
     ms.CREATE: changes.INSERT,
@@ -66,7 +66,7 @@ class Conformer:
                 states[:, position] = np.where(sent == ASSIGNED, SAME, sent) if is_key else sent
             else:
                 cells[name] = pa.nulls(count, arrow_type(codec.type)), None
-                states[:, position] = unsent if name in own else ABSENT
+                states[:, position] = unsent if name in own and name not in layout.unsent else ABSENT
         mine = [position for position, (name, _) in enumerate(layout.columns) if name in own - set(layout.key)]
         if layout.null_rows != NullRows.ROW and layout.key and (bare := actions == ms.BARE).any():
             filled = np.logical_or.reduce([present(cells[layout.names[p]][0]) for p in mine] or [~bare])

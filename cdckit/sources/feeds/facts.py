@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from cdckit.model.errors import BadInput
 from cdckit.sources.feeds.declared import Declared
 from cdckit.sources.feeds.inference import Sightings
 from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout
@@ -37,9 +38,16 @@ class TableFacts(Struct):
     traits: set[str] = set()
     streams: set[Stream] = set()
     carriers: set[str] = set()  # the topics or files of its keyed events, where its tombstones may come too
+    home: str = ""  # see Messages
 
     def absorb(self, messages: Messages) -> int:
         """Returns the number of the messages' shape."""
+        self.home = self.home or messages.home
+        if messages.home not in ("", self.home):
+            raise BadInput(
+                f"{messages.table} names a table in both {self.home} and {messages.home}. Create the changefeed "
+                "WITH full_table_name, or capture each one's messages under its own name (--name)."
+            )
         shape = self._number(messages.shape)
         for name, seen in messages.sightings.items():
             self.sightings[name] = self.sightings.get(name, seen) | seen
@@ -58,7 +66,7 @@ class TableFacts(Struct):
 
     def _number(self, shape: Shape) -> int:
         def gist(shape: Shape) -> object:
-            return shape.family, shape.key_parts, dict(shape.columns), dict(shape.defaults)
+            return shape.family, shape.key_parts, dict(shape.columns), dict(shape.defaults), shape.unsent
 
         if shape in self.shapes:
             return self.shapes.index(shape)

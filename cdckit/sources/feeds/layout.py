@@ -27,6 +27,7 @@ class Layout(Struct, frozen=True):
     families: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each with its columns, less the key
     fillers: bool = False  # a delete's cells, but for the key, are made up
     null_rows: NullRows = NullRows.PROBABLY_DELETE
+    unsent: tuple[str, ...] = ()  # columns that the table still has, though its events no longer carry them
 
     @property
     def markers(self) -> dict[str, str]:

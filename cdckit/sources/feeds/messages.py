@@ -26,6 +26,7 @@ ACTION = "_feed:action"
 EMITTED = "_feed:emitted"  # when the connector sent it
 SHAPE = "_feed:shape"
 RESENT = "_feed:resent"  # 1 if a backfill sent it, 0 if it is an ordinary write, -1 if nothing tells
+RECEIPT = "_feed:receipt"  # of a delete with no position: the same whenever that record is read
 # These two are not stored.
 ARRIVAL = "_feed:arrival"
 TIE = "_feed:tie"  # tells apart messages that have no order among themselves
@@ -71,6 +72,7 @@ class Shape(Struct, frozen=True):
     family: str | None = None
     key_parts: int = 0  # of a key that travels apart from the columns
     defaults: tuple[tuple[str, str | None], ...] = ()  # as JSON text; None for NOT NULL with no default
+    unsent: tuple[str, ...] = ()  # columns that its embedded schema lists and its row lacks
 
     @property
     def names(self) -> list[str]:
@@ -148,6 +150,7 @@ class Messages:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)  # by mark
     traits: set[str] = field(default_factory=set)
     unplaced: bool = False  # deletes that have a key and nothing else
+    home: str = ""  # the table's database and schema, where its name may leave them out
 
     def add_cells(self, new: Mapping[str, Json], old: Mapping[str, Json], replaces: Mask) -> None:
         """`replaces` marks the messages whose row may have had other values."""

@@ -23,6 +23,7 @@ from cdckit.sources.feeds.tape import END, KIND, NAME, NAME_END, NEXT, START, Ta
 PROBLEMS = {
     tp.INVALID: "this record is not valid JSON",
     tp.CUT_SHORT: "this record's JSON stops before its end",
+    tp.CROWDED: "this line holds more than one record, with tabs between them",
     tp.TOO_DEEP: f"this record nests deeper than the limit of {tp.DEEPEST:,} levels",
 }
 

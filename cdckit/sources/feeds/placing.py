@@ -13,6 +13,7 @@ from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import arrow, digests, numbers, present, starts_of, whole
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.messages import Ordering, Statement
+from cdckit.sources.feeds.records import FILE_BITS
 
 FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
@@ -82,9 +83,17 @@ def _transactions(rows: pa.Table) -> Ints:
 
 
 def after_their_rows(
-    deletes: Sequence[pa.Table], others: Iterable[pa.Table], key: Sequence[str], placer: Placer, stored_end: int | None
+    deletes: Sequence[pa.Table],
+    others: Iterable[pa.Table],
+    key: Sequence[str],
+    placer: Placer,
+    stored_end: int | None,
+    stored_receipts: Ints,
 ) -> list[pa.Table]:
-    """Give each delete that has no position the one just after the message for its key that arrived before it."""
+    """Give each delete that has no position the one just after the message for its key that arrived before it.
+
+    One that was read before is left out, unless a message for its key now shows where it belongs.
+    """
 
     def narrow(rows: pa.Table, commits: Ints) -> Ints:
         keys = digests([rows[name] for name in key], len(rows))
@@ -104,9 +113,20 @@ def after_their_rows(
     earliest = np.minimum.reduceat(np.where(commits >= 0, commits, 2**63 - 1)[order], np.flatnonzero(starts))
     fallback[order] = np.minimum(fallback, earliest[np.cumsum(starts) - 1] - 1)
     marks, orders = np.where(alone, fallback, commits[anchors]), np.where(alone, _LATE_IN_COMMIT, orders[anchors] + 1)
+    places = np.concatenate(
+        [numbers(rows[ms.RECEIPT if ms.RECEIPT in rows.schema.names else ms.ARRIVAL]) for rows in deletes] or [keys[:0]]
+    )
+    count = len(places)
+    receipts = digests([arrow(keys[:count].copy()), arrow(places)], count)
+    apart = alone | (arrivals[anchors] >> FILE_BITS != arrivals >> FILE_BITS)
+    best = np.lexsort((arrivals[:count], apart[:count], receipts))
+    new = np.zeros(count, np.bool_)
+    new[best[starts_of(receipts[best])]] = True
+    new &= ~(alone[:count] & np.isin(receipts, stored_receipts))
     found, start = [], 0
     for rows in deletes:
         mine, start = slice(start, start + len(rows)), start + len(rows)
-        rest = rows.drop_columns([ms.MARK, ms.ORDER])
-        found.append(rest.append_column(ms.MARK, arrow(marks[mine])).append_column(ms.ORDER, arrow(orders[mine])))
+        fields = {name: rows[name] for name in rows.schema.names}
+        fields |= {ms.MARK: arrow(marks[mine]), ms.ORDER: arrow(orders[mine]), ms.RECEIPT: arrow(receipts[mine])}
+        found.append(pa.table(fields).filter(arrow(new[mine])))
     return found

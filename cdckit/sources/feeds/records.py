@@ -14,6 +14,7 @@ from cdckit.sources.feeds.arrays import Rows, groups_of, numbers, whole
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
 
 FILE_BITS = 36  # an arrival is the number of a stretch of input, above this many bits of offset in its file
+_OFFSET_BITS = 46
 
 _Label = TypeVar("_Label")
 
@@ -56,13 +57,21 @@ class Records:
     key: Json
     channels: Labels[Channel]
     schema: Json | None = None  # Kafka Connect's description of the value
+    places: Ints | None = None  # partition and offset in one number, or -1
 
     def __len__(self) -> int:
         return len(self.value)
 
     def __getitem__(self, rows: Rows) -> "Records":
         schema = None if self.schema is None else self.schema[rows]
-        return Records(self.value[rows], self.key[rows], self.channels[rows], schema)
+        places = None if self.places is None else self.places[rows]
+        return Records(self.value[rows], self.key[rows], self.channels[rows], schema, places)
+
+    @property
+    def receipts(self) -> Ints:
+        """A number that each record has again when it is read again: by its Kafka offset, or else its file."""
+        arrivals = self.value.arrivals
+        return arrivals if self.places is None else np.where(self.places < 0, arrivals, ~self.places)
 
     def from_schema(self, read: Callable[[Any], _Label]) -> _Label:
         """What the first record's schema says. `read` gets None if there is none."""
@@ -90,7 +99,8 @@ class Records:
             codes[rows] = len(channels)
             channel = self.channels.values[self.channels.codes[rows][0]]
             channels.append(channel._replace(partition=int(partitions[rows][0]), first_offset=int(offsets[rows].min())))
-        return replace(self, channels=Labels(codes, channels))
+        places = np.where((partitions < 0) | (offsets < 0), -1, partitions << _OFFSET_BITS | offsets)
+        return replace(self, channels=Labels(codes, channels), places=places)
 
 
 def is_connect_wrapper(members: Members) -> bool:

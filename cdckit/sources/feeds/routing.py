@@ -1,5 +1,6 @@
 """Take the wrappers off records, and hand each message to the reader of its kind. Any transport can call `decode`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,17 +11,19 @@ from cdckit.sources.changefeed import envelopes, shell
 from cdckit.sources.debezium import events, flattened
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding, Progress
-from cdckit.sources.feeds.nodes import Json, Malformed, Members
-from cdckit.sources.feeds.records import Records, is_connect_wrapper
+from cdckit.sources.feeds.nodes import PROBLEMS, Json, Malformed, Members
+from cdckit.sources.feeds.records import Records, is_connect_wrapper, key_members
 from cdckit.sources.options import Options
 
 _KCAT = {"topic", "partition", "offset", "payload"}
+_HLC = re.compile(r"\d+\.\d{10}")
 _SHELL = {"table", "key", "value"}
 
 
 def decode(records: Records, options: Options) -> list[Finding]:
     found: list[Finding] = []
     tombstones: list[Records] = []
+    _refuse_messages_as_keys(records.key)
     for group, members in _messages(records):
         if members is None:
             arrays = group.key.kinds == tp.ARRAY
@@ -34,6 +37,31 @@ def decode(records: Records, options: Options) -> list[Finding]:
     return [
         each for each in found if isinstance(each, Progress) or not each.table or options.selection.takes(each.table)
     ]
+
+
+def _refuse_messages_as_keys(keys: Json) -> None:
+    """What comes before a tab is taken for a key, which would lose it if it were a message."""
+    objects = keys.kinds == tp.OBJECT
+    if not objects.any():
+        return
+    for _, members in key_members(keys[objects]).parent.groups():
+        if _is_no_key(members):
+            raise Malformed(PROBLEMS[tp.CROWDED], members.parent.arrivals[0], "Put each on a line of its own.")
+
+
+def _is_no_key(members: Members) -> bool:
+    """A key's columns may bear any names, so these go by what they hold too."""
+    names = members.keys()
+    if names == {"resolved"}:
+        return bool(_HLC.fullmatch(str(members["resolved"].load())))
+    if names <= {"payload", "length"}:
+        return bool(members["payload"].kinds[0] == tp.ARRAY)
+    if "after" in names and members["after"].kinds[0] in (tp.OBJECT, tp.NULL):
+        return True
+    if names == _SHELL:
+        return str(members["value"].load()).startswith("{")
+    is_event = names != {"ts_ms"} and events.is_event(members)
+    return is_event or "__crdb__" in names or names >= _KCAT or names >= {"op", "ts_ns", "key"}
 
 
 def _messages(records: Records, depth: int = 0) -> Iterator[tuple[Records, Members | None]]:

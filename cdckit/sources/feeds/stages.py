@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 
 from cdckit.model.timeline import RANKS, seq_of
 from cdckit.sources.debezium.ddl import Effect
@@ -10,7 +11,7 @@ from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.choosing import choose_codec, choose_key
 from cdckit.sources.feeds.codecs import Codec
 from cdckit.sources.feeds.declared import Declared, Field, look_up
-from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.facts import Facts, Run
 from cdckit.sources.feeds.inference import Sightings
 from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout, NullRows
 from cdckit.sources.feeds.messages import Dialect, Ordering, Statement
@@ -92,6 +93,7 @@ class _Walk:
         self._gone = first is not None and first.kind in ("create", "rename")
         self._columns: dict[str | None, dict[str, Codec | None]] = defaultdict(dict)  # by family, as messages type them
         self._shapes: dict[str | None, int] = {}
+        self._unsent: tuple[str, ...] = ()
         # Until a family's first message, it is taken to have been as that shows it.
         by_width = sorted(range(len(table.shapes)), key=lambda shape: len(table.shapes[shape].columns))
         for shape in [*by_width, *(run.shape for run in reversed(table.runs))]:
@@ -113,10 +115,21 @@ class _Walk:
             elif effect.kind != "truncate":
                 self._defined = None
         for shape in stage.shapes:
+            earlier = self._columns[self._families[shape]]
             self._adopt(shape)
+            if self._feed.dialect == Dialect.POSTGRES:
+                self._keep_unsent(earlier, shape)
         self._gone &= not stage.shapes and stage.snapshot is None
         stage.declared = self._defined or self._given
         stage.gone, stage.layout = self._gone, self._layout(stage)
+
+    def _keep_unsent(self, earlier: dict[str, Codec | None], shape: int) -> None:
+        """PostgreSQL's snapshots carry generated columns, and its stream may not."""
+        sent, fields = self._columns[None], self._given.fields if self._given else {}
+        existing = {*self._table.shapes[shape].unsent, *(name for name in fields if fields[name].native.generated)}
+        self._unsent = tuple(name for name in earlier if name in existing and name not in sent)
+        if self._unsent:
+            self._columns[None] = {name: earlier[name] for name in earlier if name in sent or name in existing} | sent
 
     def _redefine(self, new: Declared, afresh: bool) -> None:
         old = {} if afresh or self._defined is None else self._defined.fields
@@ -150,11 +163,14 @@ class _Walk:
 
         required = any((field := field_of(name)) and field.required for name in names if name not in key)
         is_postgres = self._feed.dialect != Dialect.MYSQL and self._feed.kind == ms.DEBEZIUM
+        left = self._left_behind(stage.commit)
         return Layout(
             tuple((name, codec_of(name)) for name in names),
             key,
             tuple(
-                (family, tuple(n for n in members if n not in key)) for family, members in families.items() if family
+                (family, tuple(n for n in members if n not in key and (family, n) not in left))
+                for family, members in families.items()
+                if family
             ),
             fillers=bool(key) and is_postgres and ms.FULL_BEFORE not in table.traits,
             null_rows=NullRows.ROW
@@ -162,7 +178,24 @@ class _Walk:
             else NullRows.DELETE
             if required
             else NullRows.PROBABLY_DELETE,
+            unsent=self._unsent,
         )
+
+    def _left_behind(self, commit: int) -> set[tuple[str | None, str]]:
+        """Families, each with a column that is another's by now, or is not its own yet.
+
+        A family whose only column is dropped sends nothing more, so that shows only if the name turns up elsewhere.
+        """
+        runs: dict[str | None, Run] = {}
+        for run in self._table.runs:
+            if (family := self._table.shapes[run.shape].family) and (run.first <= commit or family not in runs):
+                runs[family] = run
+        return {
+            (family, name)
+            for (family, mine), (other, theirs) in permutations(runs.items(), 2)
+            if mine.last < theirs.first <= commit or (theirs.last < mine.first and commit < mine.first)
+            for name in self._columns[family].keys() & self._columns[other].keys()
+        }
 
     def _all_families(self, declared: Declared) -> dict[str | None, dict[str, Codec | None]]:
         """A family that is NULL in every row sends nothing. If family 0 is in sight, the others are taken to be."""

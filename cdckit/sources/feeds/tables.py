@@ -109,8 +109,12 @@ class TableUpdate:
         deletes = [batch for batch in deletes if set(key) <= set(batch.held.names)]
         narrow = (b.held.read([*key, *placing.FIELDS, ms.ARRIVAL]) for b in others if set(key) <= set(b.held.names))
         end = self.segments[-1].last // STEPS if self.segments else None
-        placed = placing.after_their_rows([batch.held.read() for batch in deletes], narrow, key, self._placer, end)
-        return others + [b._replace(held=Held(self._spool, rows)) for b, rows in zip(deletes, placed, strict=True)]
+        stored = (self._writer.read(s, [ms.RECEIPT])[ms.RECEIPT] for s in self.segments if ms.RECEIPT in s.fields)
+        receipts = np.concatenate([np.zeros(0, np.int64), *(each.drop_null().to_numpy() for each in stored)])
+        placed = placing.after_their_rows([b.held.read() for b in deletes], narrow, key, self._placer, end, receipts)
+        return others + [
+            b._replace(held=Held(self._spool, rows)) for b, rows in zip(deletes, placed, strict=True) if len(rows)
+        ]
 
     def _sightings(self, batches: list[Batch]) -> Iterator[Sighting]:
         table, families = self._table, self._table.family_names()

@@ -15,7 +15,7 @@ Tape = NDArray[np.int32]
 
 NAME, NAME_END, START, END, NEXT, KIND = range(6)
 MISSING, NULL, BOOLEAN, NUMBER, STRING, ARRAY, OBJECT, NOISE = range(8)
-WHOLE, CUT_SHORT, INVALID, TOO_DEEP = range(4)
+WHOLE, CUT_SHORT, INVALID, TOO_DEEP, CROWDED = range(5)
 AT, KEY, VALUE, PARTITION, OFFSET = range(5)  # of a framed record
 IN_ARRAY, KEYED = range(2)  # what framing remembers of a file
 
@@ -253,6 +253,8 @@ def frame(
         while True:
             fields += 1
             if byte_at(data, at) | 32 == _BRACE or (word(data, at) & 0xFFFFFFFF == _NULL and data[at + 4] < ord("a")):
+                if key:
+                    return CROWDED, start, count, found
                 key, value = value, added
                 outcome, at, added = _value(data, at, end, tape, added, stack, schemas)
                 if outcome != WHOLE:
@@ -268,6 +270,8 @@ def frame(
                 elif little(data, field, plain(7)) == _OFFSET:
                     offset = _last_number(data, field, at)
                 if data[at] == TAB:
+                    if value and tape[value, KIND] == OBJECT and at > field:
+                        return CROWDED, start, count, found
                     value = 0
                 elif at == field:  # a key with an empty value, or just a stray tab
                     if value and (habits[KEYED] or tape[value, KIND] != OBJECT):

@@ -10,6 +10,7 @@ from cdckit.model.timeline import NEVER, SchemaChange
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.codecs import MISFITS, Codec, Form, as_constant
 from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout
 from cdckit.sources.feeds.stages import Stage
 from cdckit.store.segments import Segment
 
@@ -81,6 +82,8 @@ def _version(
         for was, name in zip(before.stage.layout.key, layout.key, strict=True):
             if name not in old and was not in layout.names:
                 origins.setdefault(name, (was, Inherited.KEPT))
+    for name in _added_again(before.stage.layout, layout) if before else ():
+        del old[name]
     vanished = set(old) - set(layout.names) - {was for was, _ in origins.values()}
     earlier = history.lives.get(blank.table_id, ())
     ids = count(max((column.id for chapter in earlier for column in chapter.version.columns), default=0) + 1)
@@ -90,6 +93,8 @@ def _version(
         kept, default = old.get(was or ""), None
         if fresh:
             inherited = Inherited.KEPT
+        elif before and name in layout.unsent and name not in before.stage.layout.unsent:
+            inherited = Inherited.UNKNOWN
         elif kept and inherited in (None, Inherited.KEPT):
             lossless = inherited or stage.effect or _widens(kept.type, codec.type)
             inherited = Inherited.KEPT if lossless else Inherited.UNKNOWN
@@ -109,6 +114,18 @@ def _version(
     key = tuple(by_name[name] for name in layout.key)
     parents = stage.declared.parents if stage.declared else ()
     return replace(blank, columns=tuple(columns), key=key, begins_empty=fresh, families=families, parents=parents)
+
+
+def _added_again(old: Layout, new: Layout) -> set[str]:
+    """A column cannot change its family without being dropped. A family that this empties keeps no row alive."""
+    now, again = dict(new.families), set[str]()
+    stayed = {name for family, names in old.families for name in names if name in now.get(family, ())}
+    moved = {name for names in now.values() for name in names} - stayed
+    for family, names in old.families:
+        again |= moved.intersection(names)
+        if moved.intersection(names) and not now.get(family) and family in old.markers.keys() - {FIRST_FAMILY}:
+            again.add(old.markers[family])
+    return again
 
 
 def _native(facts: Facts, table: str, stage: Stage, name: str) -> Native:
