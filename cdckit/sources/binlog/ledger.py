@@ -23,8 +23,7 @@ from cdckit.sources.binlog.state import EVERYTHING, LogFile, Reading, SegmentNot
 from cdckit.sources.binlog.table_map import parse_table_map
 from cdckit.sources.mysql import statements as st
 from cdckit.sources.mysql.definitions import DataType, TableName
-from cdckit.sources.mysql.facts import Blind, LoggedStatement, LoggedWrites, Sighting, statement_to_keep
-from cdckit.sources.mysql.grammar import parse
+from cdckit.sources.mysql.facts import Blind, LoggedStatement, LoggedWrites, Sighting, parse_logged, statement_to_keep
 from cdckit.sources.mysql.history import History
 from cdckit.store.segments import Segment
 
@@ -96,7 +95,7 @@ class Ledger:
         seq, facts = seq_of(txn["commit"], step), self.state.facts
         if query is None:
             facts.incidents.append(seq)
-        elif isinstance(statement := parse(query.text, query.session), st.Write):
+        elif isinstance(statement := parse_logged(query.text, query.session), st.Write):
             if statement not in self._writes:
                 self._writes[statement] = LoggedWrites(seq, seq, statement.tables, statement.mentions)
                 facts.writes.append(self._writes[statement])

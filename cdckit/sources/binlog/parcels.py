@@ -81,6 +81,8 @@ class Pool:
     def __init__(self, capacity: int) -> None:
         self.data = allocate(capacity + SLACK)
         self.size = SLACK  # so that no value starts at offset 0
+        self.count = 0
+        self.shapes: set[int] = set()
         self._entries: list[Records] = []
 
     def has_room(self, parcel: Parcel) -> bool:
@@ -98,10 +100,13 @@ class Pool:
         copy_ranges(parcel.data, entries["body"].copy(), lengths, self.data, offsets)
         entries["body"], entries["stop"], self.size = offsets[:-1], offsets[1:], int(offsets[-1])
         self._entries.append(entries)
+        self.count += len(entries)
+        self.shapes.update(np.flatnonzero(np.bincount(entries["shape"] - TEXT)).tolist())
 
     def entries(self) -> Records:
-        self._entries = [joined(self._entries, ENTRY)]
-        return self._entries[0]
+        """Hands them over."""
+        parts, self._entries = self._entries, []
+        return joined(parts, ENTRY)
 
 
 def size_of(entries: Records) -> int:
@@ -110,4 +115,9 @@ def size_of(entries: Records) -> int:
 
 def joined(parts: list[Records], kind: np.dtype[np.void]) -> Records:
     """As plain integers, since NumPy copies records a field at a time."""
-    return np.concatenate([np.empty(0, np.int64), *(part.view(np.int64) for part in parts)]).view(kind)
+    out = allocate(sum(part.nbytes for part in parts)).view(np.int64)
+    return np.concatenate([out[:0], *(part.view(np.int64) for part in parts)], out=out).view(kind)
+
+
+def taken(entries: Records, indices: Ints) -> Records:
+    return entries.view(np.int64).reshape(-1, len(ENTRY)).take(indices, axis=0).ravel().view(ENTRY)

@@ -18,7 +18,7 @@ from cdckit.model.timeline import STEPS, seq_of
 from cdckit.sources.binlog.decode import decode, stamps
 from cdckit.sources.binlog.events import Records
 from cdckit.sources.binlog.ledger import Ledger
-from cdckit.sources.binlog.parcels import TEXT, Parcel, Pool, joined, size_of
+from cdckit.sources.binlog.parcels import TEXT, Parcel, Pool, joined, size_of, taken
 from cdckit.sources.binlog.scan import TRANSACTION
 from cdckit.sources.binlog.state import SegmentNote
 from cdckit.sources.mysql.transcode import to_text
@@ -30,6 +30,7 @@ WORKERS = min(os.cpu_count() or 1, 4)  # more would outrun the one thread that r
 _SMALLEST_POOL, _LARGEST_POOL = 128 << 20, 256 << 20
 _WORTH_A_FILE = 3 << 20  # of rows events per table; below it a file's fixed costs dominate
 _LARGEST_PIECE = 48 << 20
+_MOST_EVENTS = 1 << 17  # small events fill a pool slowly, and the workers should not wait for that
 _MOST_TRANSACTIONS = 1 << 18
 
 
@@ -42,12 +43,16 @@ class Sink:
         self._written: list[Segment] = []
 
     def add(self, parcel: Parcel) -> None:
-        if not self._pool.has_room(parcel):
-            tables = np.count_nonzero(np.bincount(self._pool.entries()["shape"] - TEXT))
-            capacity = _LARGEST_POOL if tables * _WORTH_A_FILE > _SMALLEST_POOL else _SMALLEST_POOL
-            if capacity < self._pool.size + _SMALLEST_POOL // 2:
+        pool = self._pool
+        if not pool.has_room(parcel) or pool.count // _MOST_EVENTS < (pool.count + len(parcel.entries)) // _MOST_EVENTS:
+            tables = len(pool.shapes)
+            many = tables * _WORTH_A_FILE > _SMALLEST_POOL
+            capacity = _LARGEST_POOL if many else _SMALLEST_POOL
+            full = not pool.has_room(parcel) and capacity < pool.size + _SMALLEST_POOL // 2
+            if full or (not many and pool.size >= tables * _WORTH_A_FILE):
                 self._flush_rows()
-            self._pool.grow(max(capacity, self._pool.size + size_of(parcel.entries)))
+            if not self._pool.has_room(parcel):
+                self._pool.grow(max(capacity, self._pool.size + size_of(parcel.entries)))
         self._pool.add(parcel)
 
     def add_transactions(self, txns: Records) -> None:
@@ -78,7 +83,7 @@ class Sink:
 
     def _flush_rows(self) -> None:
         pool, self._pool = self._pool, Pool(0)
-        pieces = sorted(self._pieces(pool.entries()), key=len, reverse=True)
+        pieces = sorted(self._pieces(pool.entries()), key=size_of, reverse=True)
         for piece in pieces:
             if piece["shape"][0] != TEXT:
                 self._ledger.sight(int(piece["shape"][0]), _first_seq(piece))
@@ -91,7 +96,7 @@ class Sink:
         numbers: dict[object, int] = {}
         tables = [*(numbers.setdefault(shape.table, len(numbers) + 1) for shape in self._ledger.shapes), 0]
         owners = np.array(tables, np.min_scalar_type(len(numbers)))[entries["shape"]]
-        entries = entries.take(np.argsort(owners, kind="stable"))
+        entries = taken(entries, np.argsort(owners, kind="stable"))
         changes_of_shape = np.flatnonzero(np.diff(entries["shape"], prepend=TEXT - 1, append=TEXT - 1))
         for run in (entries[start:stop] for start, stop in pairwise(changes_of_shape.tolist())):
             cuts = {0, len(run)}

@@ -29,7 +29,7 @@ class LoggedStatement:
 
     @property
     def statement(self) -> Statement | None:
-        return _parsed(self.sql, self.session)
+        return _parsed(self.sql.decode(errors="surrogatepass"), self.session)
 
     @property
     def text(self) -> str:
@@ -42,9 +42,12 @@ def statement_to_keep(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-@lru_cache(maxsize=1 << 16)
-def _parsed(sql: bytes, session: Session) -> Statement | None:
-    return parse(sql.decode(errors="surrogatepass"), session)
+def parse_logged(text: str, session: Session) -> Statement | None:
+    """DDL is read again whenever the history is worked out, so its meaning is remembered. Writes are too many."""
+    return _parsed(text, session) if text[:5].upper() in ("CREAT", "ALTER") else parse(text, session)
+
+
+_parsed = lru_cache(maxsize=1 << 16)(parse)
 
 
 @dataclass(slots=True)
