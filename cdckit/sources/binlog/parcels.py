@@ -120,4 +120,4 @@ def joined(parts: list[Records], kind: np.dtype[np.void]) -> Records:
 
 
 def taken(entries: Records, indices: Ints) -> Records:
-    return entries.view(np.int64).reshape(-1, len(ENTRY)).take(indices, axis=0).ravel().view(ENTRY)
+    return entries.view(np.int64).reshape(-1, ENTRY.itemsize // 8).take(indices, axis=0).ravel().view(ENTRY)
