@@ -200,3 +200,10 @@ def test_a_reordered_set_is_printed_in_its_new_order(script):
     )
     script.run("ALTER TABLE t MODIFY s SET('c', 'new', 'b', 'a')")
     assert rows(script.captured().table("t").as_of()) == script.select("SELECT * FROM t")
+
+
+def test_a_float_default_that_an_alter_rounds_is_not_guessed(script_on):
+    script = script_on("mysql57")
+    script.run("CREATE TABLE t (id INT PRIMARY KEY, long_one FLOAT DEFAULT 16777217, short_one FLOAT DEFAULT 0.1)")
+    script.run("ALTER TABLE t ADD n INT FIRST", "SET binlog_row_image = MINIMAL", "INSERT INTO t (id) VALUES (1)")
+    assert column(script.captured().table("t").as_of(partial=True), "_unknown") == [["long_one"]]

@@ -76,7 +76,7 @@ def _apply(
     timestamps = 0
     for slot in slots:
         if isinstance(slot.source, ColumnDefinition):
-            column = converted(slot.source, target) if target else slot.source
+            column = _carried_over(converted(slot.source, target) if target else slot.source, session)
             column = replace(column, name=slot.name, generated=column.generated and rename_in(column.generated, names))
         else:
             declared = slot.source
@@ -102,6 +102,13 @@ def _charsets(clauses: Sequence[Clause], inherited: Charset, session: Session) -
         return charset_options((clause for clause in clauses if clause not in conversions), target), target
     charset = charset_options(clauses, inherited)
     return charset, charset if conversions else None
+
+
+def _carried_over(column: ColumnDefinition, session: Session) -> ColumnDefinition:
+    """MySQL 5.7 takes a FLOAT's default through an ALTER as text of six digits, so a longer one may be rounded."""
+    text = column.default.text if column.default and column.type.name == "float" else None
+    rounds = text and not session.mariadb and session.version < 80000 and float(f"{float(text):.6g}") != float(text)
+    return replace(column, default=None) if rounds else column
 
 
 def _origins(old: TableDefinition, new: TableDefinition, slots: list[Slot], session: Session) -> Origins:
