@@ -3,17 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cdckit.model.errors import BadInput, BadQuery, Error, IncompleteHistory, StoreError, TargetError, UnknownTable
+from cdckit.model.errors import (
+    BadInput,
+    BadQuery,
+    Error,
+    IncompleteHistory,
+    SourceError,
+    StoreError,
+    TargetError,
+    UnknownTable,
+)
 
 if TYPE_CHECKING:
-    from cdckit.api import Result, Store, Summary, Table, open
+    from cdckit.api import Following, Result, Store, Summary, Table, open
 
 __all__ = [
     "BadInput",
     "BadQuery",
     "Error",
+    "Following",
     "IncompleteHistory",
     "Result",
+    "SourceError",
     "Store",
     "StoreError",
     "Summary",

@@ -1,8 +1,9 @@
 """The store and its tables, as users call them."""
 
+from cdckit.api.following import Following
 from cdckit.api.store import Store, open
 from cdckit.api.table import Table
 from cdckit.model.summary import Summary
 from cdckit.query.result import Result
 
-__all__ = ["Result", "Store", "Summary", "Table", "open"]
+__all__ = ["Following", "Result", "Store", "Summary", "Table", "open"]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
 
+from cdckit.api.following import Following
 from cdckit.api.table import Table
 from cdckit.api.upkeep import Optimized, optimize
 from cdckit.model.errors import BadQuery
@@ -27,7 +28,6 @@ from cdckit.query import engine, listings
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
 from cdckit.query.analyses.tallies import with_tallies
 from cdckit.query.coverage import coverage
-from cdckit.query.resolved import apply_json_patches
 from cdckit.query.result import Result
 from cdckit.query.transactions import transactions
 from cdckit.query.view import View
@@ -74,8 +74,10 @@ class Store(Shown):
         shards: str | None = None,
         families: NamedFamilies | None = None,
         format: str | None = None,
-    ) -> Summary:
-        """Add what is new in a file, several files, a folder or a glob.
+        since: Point | None = None,
+        follow: bool = False,
+    ) -> Summary | Following:
+        """Add what is new in files, a folder or a glob, or at a URL such as mysql://user@host/db.
 
         name: tells this source from another with the same tables, and prefixes its tables.
         schema: a file of CREATE TABLE statements, for tables that are older than the log.
@@ -86,8 +88,10 @@ class Store(Shown):
         shards: a regular expression to cut from table names. Tables that then share a name are folded into one.
         families: groups of columns for the analyses, by table: {"shop.orders": {"money": ["total"]}}. They are kept.
         format: the kind of input, if its content does not tell.
+        since: "earliest" or a point, to also read what a server still has from before the first capture.
+        follow: keep going in the background, and return a handle with `status`, `lag` and `stop()`.
         """
-        from cdckit.sources.capture import capture  # brings in Numba, which queries must not wait for
+        from cdckit.api.capturing import capture  # brings in Numba, which queries must not wait for
         from cdckit.sources.options import Options, SchemaText
 
         if schema is None and schema_at is not None:
@@ -95,15 +99,9 @@ class Store(Shown):
         given = None if schema is None else SchemaText.load(schema, schema_at)
         by_table = key if isinstance(key, Mapping) else {"*": key} if key else {}
         keys = {name: tuple([columns] if isinstance(columns, str) else columns) for name, columns in by_table.items()}
-        options = Options(name or None, given, Selection.of(include, exclude), key=keys, table=table, format=format)
+        options = Options(name or None, given, Selection.of(include, exclude), keys, table, format, since)
         _check_shards(shards)
-        summary = capture(self._catalog, source, options)
-        if shards is not None:
-            self._change_settings(shards=shards)
-        apply_json_patches(self._view(), summary.tables)
-        if families is not None:
-            self.name_families(families)
-        return summary
+        return capture(self._catalog, self._view, source, options, shards, families, follow)
 
     def name_families(self, families: NamedFamilies) -> None:
         """Keep groups of columns, by table, for the analyses to treat as families. `{table: {}}` forgets a table's."""

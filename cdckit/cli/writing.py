@@ -7,6 +7,7 @@ import typer
 
 import cdckit
 from cdckit.cli.analyses import parse_families
+from cdckit.cli.following import end_on_signals, watch
 from cdckit.cli.shared import Exclude, Include, Shards, StorePath, app, existing, point
 
 _Patterns = list[str] | None
@@ -15,7 +16,7 @@ _Patterns = list[str] | None
 @app.command()
 def capture(
     store: StorePath,
-    source: Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")],
+    source: Annotated[list[str], typer.Argument(help="Files, folders or globs, or a URL; - is standard input.")],
     name: Annotated[str | None, typer.Option(help="Tells this source from another, and prefixes its tables.")] = None,
     schema: Annotated[Path | None, typer.Option(help="CREATE TABLE statements, for tables older than the log.")] = None,
     schema_at: Annotated[str | None, point("When the schema held")] = None,
@@ -30,13 +31,19 @@ def capture(
         _Patterns, typer.Option(metavar="TABLE:NAME=COLUMN,...", help="A group of columns to analyse as a family.")
     ] = None,
     format: Annotated[str | None, typer.Option(help="The kind of input, if its content does not tell.")] = None,
+    since: Annotated[str | None, point("Also read what a server still has after this, or `earliest`")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep going until SIGINT or SIGTERM.")] = False,
 ) -> None:
     """Add what is new in a log to a store, which is created if missing.
 
     cdckit capture shop.cdc binlogs/
+
+    cdckit capture shop.cdc mysql://reader@db.example.com/shop --follow
     """
+    if follow:
+        end_on_signals()
     keys = {owner or "*": columns.split(",") for owner, _, columns in (item.rpartition("=") for item in key or ())}
-    summary = cdckit.open(store).capture(
+    outcome = cdckit.open(store).capture(
         source,
         name=name,
         schema=schema,
@@ -48,8 +55,10 @@ def capture(
         shards=shards,
         families=parse_families(families) if families else None,
         format=format,
+        since=since,
+        follow=follow,
     )
-    print(summary)
+    print(watch(outcome) if isinstance(outcome, cdckit.Following) else outcome)
 
 
 @app.command()

@@ -5,8 +5,11 @@ Error
 ├── BadQuery            SQL, a point or an option that cannot be used
 │   └── UnknownTable
 ├── IncompleteHistory   the log cannot give an exact answer
+├── SourceError         a server cannot be reached, refuses, or is not set up for capture
+│   └── Disconnected    ... in a way that may pass
 ├── TargetError         a warehouse cannot be reached or written, or a sync would harm what is in it
 └── StoreError          the store is busy, damaged, newer than this release, or cannot be written
+    └── DiskFull
 """
 
 from os import PathLike
@@ -41,9 +44,21 @@ class IncompleteHistory(Error):
         self.remedy = remedy
 
 
+class SourceError(Error):
+    pass
+
+
+class Disconnected(SourceError):
+    pass
+
+
 class TargetError(Error):
     pass
 
 
 class StoreError(Error):
+    pass
+
+
+class DiskFull(StoreError):
     pass

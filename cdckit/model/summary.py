@@ -23,11 +23,12 @@ class Counted(Protocol):
 
 @dataclass(repr=False)
 class Summary(Shown):
-    files: int
-    size: int  # of the files, in bytes
+    files: int = 0
+    size: int = 0  # of the files, in bytes
     seconds: float = 0
     tables: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # new changes by operation
     notes: list[str] = field(default_factory=list)
+    origin: str = ""  # a server, or what is followed
 
     @property
     def changes(self) -> int:
@@ -54,10 +55,8 @@ class Summary(Shown):
         ops = [*_SHOWN_OPS, *sorted({op for counts in self.tables.values() for op in counts} - set(_SHOWN_OPS))]
         rows = [[table, *(self.tables[table][op] for op in ops)] for table in busiest[:_MOST_TABLES]]
         more = [f"... and {len(busiest) - len(rows):,} more tables."] if len(busiest) > len(rows) else []
-        title = (
-            f"Captured {self.changes:,} new change{'s' * (self.changes != 1)} from {self.files:,} "
-            f"file{'s' * (self.files != 1)} ({self.size / 1e6:,.1f} MB) in {self.seconds:.1f} s"
-        )
+        origin = self.origin or f"{self.files:,} file{'s' * (self.files != 1)} ({self.size / 1e6:,.1f} MB)"
+        title = f"Captured {self.changes:,} new change{'s' * (self.changes != 1)} from {origin} in {self.seconds:.1f} s"
         return Grid(["table", *ops] if rows else [], rows, title, [*more, *self.notes])
 
 

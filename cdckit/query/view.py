@@ -90,9 +90,8 @@ class View:
     def __init__(self, catalog: Catalog, engine: Callable[[], duckdb.DuckDBPyConnection]) -> None:
         self.catalog = catalog
         self._engine = engine
-        self._lease = catalog.lease()
+        self.contents, self._lease = catalog.lease()
         self.cache = Cache(catalog.folder)
-        self.contents = catalog.contents()
         self.named = _by_name(self.contents)  # the tables that bore each name, in order
         self.shards = _shards(self.contents)  # by the name of the table that they fold into
 

@@ -1,8 +1,7 @@
 """Recognise the files that a user gives, and hand them to their reader."""
 
 import tempfile
-import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from cdckit.model.errors import BadInput, BadQuery
@@ -12,9 +11,9 @@ from cdckit.sources.binlog.logs import is_mysql_input, is_text_output
 from cdckit.sources.feeds import capture as feeds
 from cdckit.sources.feeds.inputs import is_feed
 from cdckit.sources.files import InputFile, Location, find_files
+from cdckit.sources.live.session import Session
 from cdckit.sources.options import Options
 from cdckit.sources.progress import progress
-from cdckit.store.catalog import Catalog
 from cdckit.store.writer import Writer
 
 _FORMATS = (binlog.KIND, *feeds.FORMATS)
@@ -22,19 +21,18 @@ _SIDE_FILES = (".index", ".idx", ".state")  # the server keeps these beside its 
 _FEED, _CAPTURED, _OTHER = "feed", "captured", "other"
 
 
-def capture(catalog: Catalog, source: Location | Iterable[Location], options: Options) -> Summary:
+class NothingFound(BadInput):
+    pass
+
+
+def capture(session: Session, locations: Sequence[Location]) -> None:
+    with tempfile.TemporaryDirectory(prefix="cdckit-") as scratch:
+        capture_files(session.writer, find_files(locations, Path(scratch)), session.options, session.summary)
+
+
+def capture_files(writer: Writer, found: list[InputFile], options: Options, summary: Summary) -> None:
     if options.format not in (None, *_FORMATS):
         raise BadQuery(f"{options.format!r} is not a format. Give one of {', '.join(_FORMATS)}, or leave it out.")
-    started = time.perf_counter()
-    with tempfile.TemporaryDirectory(prefix="cdckit-") as scratch:
-        found = find_files(source, Path(scratch))
-        with Writer(catalog) as writer:
-            summary = _capture(writer, found, options)
-    summary.seconds = time.perf_counter() - started
-    return summary
-
-
-def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summary:
     feed = feeds.FeedCapture(writer, options)
     files: dict[str, list[InputFile]] = {kind: [] for kind in (binlog.KIND, _FEED, _CAPTURED, _OTHER)}
     for file in found:
@@ -47,9 +45,10 @@ def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summar
     new = [*files[binlog.KIND], *files[_FEED]]
     if not new and not files[_CAPTURED]:
         place = found[0].path.parent if len(found) > 1 else found[0].path if found else None
-        raise BadInput("no binlog, changefeed or Debezium events were found. Give their files, or their folder.", place)
-    summary = Summary(len(new), sum(file.size for file in new))
-    with progress(summary.size) as advance:
+        raise NothingFound("no binlog, changefeed or Debezium events were found. Give their files or folder.", place)
+    size = sum(file.size for file in new)
+    summary.files, summary.size = summary.files + len(new), summary.size + size
+    with progress(size) as advance:
         if files[binlog.KIND]:
             binlog.capture(writer, files[binlog.KIND], options, summary, advance)
         if files[_FEED] or files[_CAPTURED]:
@@ -59,7 +58,6 @@ def _capture(writer: Writer, found: list[InputFile], options: Options) -> Summar
     others = [file.path.name for file in files[_OTHER] if file.path.suffix != ".sql"]
     if others:
         summary.notes.append(f"Passed over, as not part of a log or a feed: {some_of(others)}.")
-    return summary
 
 
 def _kind(file: InputFile, options: Options) -> str:

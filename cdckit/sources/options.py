@@ -39,3 +39,4 @@ class Options:
     key: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by table name; "*" stands for any
     table: str | None = None  # for input that names none
     format: str | None = None
+    since: Point | None = None  # where a first capture from a server starts: "earliest" or a point

@@ -1,5 +1,7 @@
 """The SQLite catalog: which segments make up the store, and what each source has told us."""
 
+import errno
+import os
 import sqlite3
 import weakref
 from collections import defaultdict
@@ -11,21 +13,26 @@ from typing import TypeVar
 
 import msgspec
 
-from cdckit.model.errors import StoreError
+from cdckit.model.errors import DiskFull, StoreError
 from cdckit.model.timeline import Source
 from cdckit.store import locks
 from cdckit.store.segments import Segment
 
 FORMAT_VERSION = 1
-CATALOG, WRITER_LOCK, READER_LOCK = "catalog.sqlite", "writer.lock", "readers.lock"
-EVENTS, RESOLVED = "events", "resolved"
+CATALOG, WRITER_LOCK = "catalog.sqlite", "writer.lock"
+EVENTS, RESOLVED, READERS = "events", "resolved", "readers"
 
 _WAIT_SECONDS = 60
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL"}
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS revision (token BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS revision (number INTEGER NOT NULL, token BLOB NOT NULL);
+    INSERT OR IGNORE INTO revision (rowid, number, token) VALUES (1, 0, randomblob(16));
     CREATE TABLE IF NOT EXISTS sources (id INTEGER PRIMARY KEY, description TEXT NOT NULL, state BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS segments (path TEXT PRIMARY KEY, table_name TEXT NOT NULL, description TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS segments (
+        path TEXT PRIMARY KEY, table_name TEXT NOT NULL, description TEXT NOT NULL, added INTEGER NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS retired (path TEXT PRIMARY KEY, added INTEGER NOT NULL, removed INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS settings (description TEXT NOT NULL);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
@@ -40,14 +47,14 @@ class Settings:
     families: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # columns, by table and family
 
 
-_Record = TypeVar("_Record", Source, Segment, Settings)
+_Record = TypeVar("_Record", Source, Settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
     """The store as of one commit."""
 
-    revision: bytes | None
+    revision: bytes
     sources: dict[int, Source]
     segments: dict[tuple[int, str], list[Segment]]  # by source and table name; in order, and never overlapping
     settings: Settings
@@ -57,7 +64,8 @@ class Catalog:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._contents: Contents | None = None
-        self._leases: weakref.WeakSet[locks.Lock] = weakref.WeakSet()
+        self._released: set[str] = set()  # replaced segments that the next commit can forget
+        self._leases: weakref.WeakValueDictionary[int, locks.Lock] = weakref.WeakValueDictionary()
         with self.reporting_failures():
             self._create_or_check()
 
@@ -70,7 +78,6 @@ class Catalog:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version == 0:
                 connection.executescript(_SCHEMA)
-                (self.folder / READER_LOCK).touch()
             elif version > FORMAT_VERSION:
                 raise StoreError(
                     f"{self.folder} has format version {version}, newer than version {FORMAT_VERSION}, "
@@ -82,7 +89,8 @@ class Catalog:
         try:
             yield
         except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
-            raise StoreError(
+            codes = getattr(error, "errno", None), getattr(error, "sqlite_errorname", None)
+            raise (StoreError if _NO_ROOM.isdisjoint(codes) else DiskFull)(
                 f"The store {self.folder} cannot be used: {error}. It stays as of its last commit. "
                 "Check the path, its permissions and the free disk space, then try again."
             ) from error
@@ -90,27 +98,73 @@ class Catalog:
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self.folder / CATALOG, timeout=_WAIT_SECONDS, isolation_level=None))
 
-    def lease(self) -> locks.Lock | None:
-        """While a lease lives, no file is removed. Take it before reading the contents."""
-        with self.reporting_failures():
-            lease = next(iter(self._leases), None)
-            lease = lease or locks.acquire(self.folder / READER_LOCK, exclusive=False, wait=_WAIT_SECONDS)
-        if lease:
-            self._leases.add(lease)
-        return lease
+    def lease(self) -> tuple[Contents, locks.Lock | None]:
+        """The contents, and a lock that keeps their files for as long as it lives."""
+        with self._reading() as (connection, number):  # no commit can pass meanwhile
+            lease = self._leases.get(number)
+            if not lease and (path := self._lease_file(number)).exists():
+                lease = locks.acquire(path, exclusive=False, wait=_WAIT_SECONDS)
+            if lease:
+                self._leases[number] = lease
+            return self._read(connection), lease
 
     def contents(self) -> Contents:
+        with self._reading() as (connection, _):
+            return self._read(connection)
+
+    def held(self) -> set[str]:
+        """The paths of replaced segments that a reader still has. Only for the writer."""
+        with self._reading() as (connection, current):
+            retired = connection.execute("SELECT path, added, removed FROM retired").fetchall()
+            leased = []
+            for path in (path for path in (self.folder / READERS).glob("*.lock") if int(path.stem) < current):
+                if unused := locks.acquire(path, exclusive=True):
+                    unused.release()
+                    path.unlink()
+                else:
+                    leased.append(int(path.stem))
+        held = {path for path, added, removed in retired if any(added <= number < removed for number in leased)}
+        self._released = {path for path, _, _ in retired} - held
+        return held
+
+    @contextmanager
+    def without_readers(self) -> Iterator[bool]:
+        """Whether nobody is reading. If so, nobody starts before the block ends. Only for the writer."""
+        with self._reading() as (_, current):
+            path = self._lease_file(current)
+            alone = [path] == [*path.parent.glob("*.lock")] and locks.acquire(path, exclusive=True)
+        try:
+            yield bool(alone)
+        finally:
+            if alone:
+                alone.release()
+
+    def _lease_file(self, revision: int) -> Path:
+        path = self.folder / READERS / f"{revision}.lock"
+        if not path.exists() and os.access(self.folder, os.W_OK):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+        return path
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[sqlite3.Connection, int]]:
         with self.reporting_failures(), self._connect() as connection:
             connection.execute("BEGIN")
-            (revision,) = connection.execute("SELECT max(token) FROM revision").fetchone()
-            if self._contents is None or self._contents.revision != revision:
-                sources = _load(connection, "sources", Source)
-                segments = defaultdict(list)
-                for segment in sorted(_load(connection, "segments", Segment), key=lambda segment: segment.first):
-                    segments[segment.source, segment.table].append(segment)
-                [settings] = _load(connection, "settings", Settings) or [Settings()]
-                self._contents = Contents(revision, {source.id: source for source in sources}, dict(segments), settings)
-            return self._contents
+            yield connection, connection.execute("SELECT number FROM revision").fetchone()[0]
+
+    def _read(self, connection: sqlite3.Connection) -> Contents:
+        (revision,), last = connection.execute("SELECT token FROM revision").fetchone(), self._contents
+        if last and last.revision == revision:
+            return last
+        known = {segment.path: segment for each in last.segments.values() for segment in each} if last else {}
+        decode, segments = msgspec.json.Decoder(Segment).decode, defaultdict(list)
+        rows = connection.execute("SELECT path, description FROM segments")
+        for segment in sorted((known.get(path) or decode(text) for path, text in rows), key=lambda each: each.first):
+            segments[segment.source, segment.table].append(segment)
+        sources = {source.id: source for source in _load(connection, "sources", Source)}
+        [settings] = _load(connection, "settings", Settings) or [Settings()]
+        self._contents = contents = Contents(revision, sources, dict(segments), settings)
+        return contents
 
     def state(self, source: int) -> bytes:
         """What the source's reader saved in order to resume."""
@@ -118,22 +172,29 @@ class Catalog:
             return bytes(connection.execute("SELECT state FROM sources WHERE id = ?", [source]).fetchone()[0])
 
     @contextmanager
-    def _revising(self) -> Iterator[sqlite3.Connection]:
+    def _revising(self) -> Iterator[tuple[sqlite3.Connection, int]]:
         with self.reporting_failures(), self._connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            yield connection
-            connection.execute("REPLACE INTO revision (rowid, token) VALUES (1, randomblob(16))")
+            [(number,)] = connection.execute(
+                "UPDATE revision SET number = number + 1, token = randomblob(16) RETURNING number"
+            )
+            yield connection, number
+            self._lease_file(number)  # a reader may have no right to make it
+            connection.executemany("DELETE FROM retired WHERE path = ?", [[path] for path in self._released])
             connection.execute("COMMIT")
 
     def commit(self, source: Source, state: bytes, added: Iterable[Segment], removed: Iterable[Segment]) -> None:
-        with self._revising() as connection:
+        with self._revising() as (connection, number):
             connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
-            connection.executemany("DELETE FROM segments WHERE path = ?", [[segment.path] for segment in removed])
-            rows = [(segment.path, segment.table, _to_json(segment)) for segment in added]
-            connection.executemany("INSERT INTO segments VALUES (?, ?, ?)", rows)
+            for segment in removed:
+                retire = "REPLACE INTO retired SELECT path, added, ? FROM segments WHERE path = ?"
+                connection.execute(retire, [number, segment.path])
+                connection.execute("DELETE FROM segments WHERE path = ?", [segment.path])
+            rows = [(segment.path, segment.table, _to_json(segment), number) for segment in added]
+            connection.executemany("INSERT INTO segments VALUES (?, ?, ?, ?)", rows)
 
     def save(self, settings: Settings) -> None:
-        with self._revising() as connection:
+        with self._revising() as (connection, _):
             connection.execute("REPLACE INTO settings (rowid, description) VALUES (1, ?)", [_to_json(settings)])
 
 

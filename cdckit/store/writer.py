@@ -14,7 +14,7 @@ from cdckit.model.changes import COMMIT, STEP
 from cdckit.model.errors import BadInput, StoreError
 from cdckit.model.timeline import STEPS, Source
 from cdckit.store import cache, locks
-from cdckit.store.catalog import EVENTS, READER_LOCK, WRITER_LOCK, Catalog
+from cdckit.store.catalog import EVENTS, WRITER_LOCK, Catalog
 from cdckit.store.parquet import flush_to_disk, read_parquet, write_parquet
 from cdckit.store.segments import Segment, describe
 
@@ -31,7 +31,6 @@ class Writer:
         if lock is None:
             raise StoreError(f"Another capture is writing to {self._folder}. Wait for it to end, or stop it.")
         self._lock = lock
-        self._written: list[str] = []
         self.cache_in_use: set[str] | None = None  # if set, the resolved layer's other entries go
 
     def __enter__(self) -> Self:
@@ -39,7 +38,8 @@ class Writer:
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
-            self._sweep()
+            self.sweep()
+            self.sweep_cache(self.cache_in_use)
         finally:
             self._lock.release()
             pa.default_memory_pool().release_unused()  # a notebook lives on
@@ -47,7 +47,6 @@ class Writer:
     def write(self, source: int, table: str, batch: pa.Table, note: str = "") -> Segment:
         """Write a segment that no reader sees until it is committed. Threads may call this together."""
         path = f"{EVENTS}/{uuid.uuid4().hex}.parquet"
-        self._written.append(path)
         with self.catalog.reporting_failures():
             size = write_parquet(batch, self._folder / path)
         return describe(batch, path, source, table, size, note)
@@ -80,7 +79,6 @@ class Writer:
         with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
             list(threads.map(flush_to_disk, [self._folder / path for path in (*(s.path for s in added), EVENTS)]))
         self.catalog.commit(source, state, added, [segment for path, segment in before.items() if path not in after])
-        self._written = [path for path in self._written if path not in after]
 
     def _refuse_shared_names(self, source: Source) -> None:
         names = {version.name for version in source.versions}
@@ -112,15 +110,16 @@ class Writer:
         first_delivery = np.append(True, (np.diff(commits) != 0) | (np.diff(steps) != 0))
         return self.write(run[0].source, run[0].table, merged.filter(first_delivery), run[0].note)
 
-    def _sweep(self) -> None:
-        """Remove files that the catalog does not list. Once-listed ones wait until nobody is reading."""
+    def sweep(self) -> None:
+        """Remove the segments that are not committed, but for replaced ones that a reader still has."""
         with self.catalog.reporting_failures():
             listed = {segment.path for segments in self.catalog.contents().segments.values() for segment in segments}
-            unlisted = {f"{EVENTS}/{path.name}" for path in (self._folder / EVENTS).iterdir()} - listed
-            no_readers = locks.acquire(self._folder / READER_LOCK, exclusive=True)
-            for path in unlisted if no_readers else unlisted.intersection(self._written):
+            present = {f"{EVENTS}/{path.name}" for path in (self._folder / EVENTS).iterdir()}
+            for path in present - listed - self.catalog.held():
                 (self._folder / path).unlink()
-            if no_readers:
-                for stale in cache.stale_files(self._folder, self.cache_in_use):
-                    stale.unlink()
-                no_readers.release()
+
+    def sweep_cache(self, used: set[str] | None) -> None:
+        """Remove the resolved layer's stale entries, if nobody is reading."""
+        with self.catalog.reporting_failures(), self.catalog.without_readers() as alone:
+            for stale in cache.stale_files(self._folder, used) if alone else ():
+                stale.unlink()

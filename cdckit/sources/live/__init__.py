@@ -1,0 +1,1 @@
+"""What every capture from a server, and every capture that follows, has in common."""
