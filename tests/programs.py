@@ -38,9 +38,9 @@ def search_path(flavor: str) -> str:
     return path
 
 
-def install(name: str, specs: list[str]) -> Path:
+def install(name: str, specs: list[str], folder: Path | None = None) -> Path:
     """Install conda-forge packages once and return their prefix. Concurrent callers wait for the first."""
-    prefix = cache_folder("programs") / name
+    prefix = (folder or cache_folder("programs")) / name
     finished = prefix / ".installed"
     with prefix.with_name(f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

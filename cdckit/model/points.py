@@ -17,6 +17,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _FILE_OFFSET = re.compile(r"(?:.*[/\\])?(.+)\.(\d+):(\d+)")
 _MYSQL_GTIDS = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})((?::\w+(?:-\d+)?)+)")
 _HLC = re.compile(r"(\d{18,19})(?:\.(\d{10}))?")
+_LSN = re.compile(r"([0-7]?[0-9A-Fa-f]{1,7})/([0-9A-Fa-f]{1,8})")
 _MARIADB_GTID = re.compile(r"\d+-\d+-\d+")
 
 
@@ -61,6 +62,15 @@ def parse_point(point: Point) -> Instant | FileOffset | Transactions | Hlc:
             f"{point!r} is not a point. Give an ISO time such as '2027-01-02 14:00+01:00' (UTC if it has no zone), "
             "a GTID, an HLC, or a position such as 'binlog.000042:1567'."
         ) from None
+
+
+def parse_lsn(text: str) -> int | None:
+    match = _LSN.fullmatch(text)
+    return int(match[1], 16) << 32 | int(match[2], 16) if match else None
+
+
+def show_lsn(lsn: int) -> str:
+    return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
 def is_time(point: Point) -> bool:
@@ -111,6 +121,8 @@ def file_commit(number: int, offset: int) -> int:
 def show_position(source: Source, seq: int) -> str:
     if source.notation == Notation.HLC:
         return f"{seq // STEPS}.{seq % STEPS // RANKS:010d}"
+    if source.notation == Notation.LSN:
+        return show_lsn(seq // STEPS)
     if source.notation == Notation.LISTED:
         unlisted = dict(source.landmarks).get(seq // STEPS, f"_seq {seq}")
         return next((c.position for c in source.schema_changes if c.seq == seq and c.position), unlisted)

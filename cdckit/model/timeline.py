@@ -28,6 +28,7 @@ class Notation(StrEnum):
 
     FILE_OFFSET = "file:offset"  # a commit is a file's number and an offset
     HLC = "hlc"  # a commit is nanoseconds, and a step is the logical counter times RANKS, plus a rank
+    LSN = "lsn"  # a commit is the place in PostgreSQL's log where its commit record ends
     LISTED = "listed"  # each change carries its position as text, if it has one
 
 

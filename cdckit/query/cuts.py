@@ -1,6 +1,5 @@
 """Turn a point into a cut: the place in a source's commit order up to which changes count."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from cdckit.model.points import (
     Point,
     Transactions,
     is_time,
+    parse_lsn,
     parse_point,
     show_position,
     show_time,
@@ -46,7 +46,10 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
     if source.notation == Notation.LISTED and not is_time(point):
         return log.cut(log.outside_transaction(log.find_listed(str(point).strip()), after=True))
     micros: int | None = None
-    match parse_point(point):
+    by_lsn = source.notation == Notation.LSN and not is_time(point)
+    match log.find_lsn(str(point).strip()) if by_lsn else parse_point(point):
+        case int(commit):
+            seq = end_of(commit)
         case Instant(instant):
             seq, micros = log.find_time(instant), instant
         case Hlc(nanos, logical) if source.notation == Notation.HLC:
@@ -177,8 +180,8 @@ class _Log:
         return 0
 
     def find_listed(self, text: str) -> int:
-        lsn = re.fullmatch(r"([0-9A-Fa-f]{1,8})/([0-9A-Fa-f]{1,8})", text)
-        spellings = quoting.texts([text, *([str(int(lsn[1], 16) << 32 | int(lsn[2], 16))] if lsn else [])])
+        lsn = parse_lsn(text)
+        spellings = quoting.texts([text, *([] if lsn is None else [str(lsn)])])
         seqs = [change.seq for change in self._source.schema_changes if text in (change.position, change.txn)]
         for chain in self._chains:
             fields = frozenset().union(*(segment.fields for segment in chain))
@@ -186,6 +189,10 @@ class _Log:
             [(seq,)] = self._view.fetch(f"SELECT max({SEQ}) FROM {self._view.scan(chain)} WHERE {named}")
             seqs += [] if seq is None else [int(seq)]
         return self.end_of_unit(self._latest(seqs, text))
+
+    def find_lsn(self, text: str) -> int | None:
+        """The commit that an LSN or a transaction's id stands for."""
+        return self.find_listed(text) // STEPS if text.isdecimal() else parse_lsn(text)
 
     def find_gtids(self, ids: tuple[str, ...]) -> int:
         segments = [segment for chain in self._chains for segment in chain if TXN_NUMBER in segment.fields]

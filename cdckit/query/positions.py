@@ -26,6 +26,8 @@ def between(after: int, through: int) -> str:
 def position_sql(source: Source, fields: frozenset[str]) -> str:
     if source.notation == Notation.HLC:
         return f"printf('%d.%010d', {COMMIT}, {STEP} // {RANKS})"
+    if source.notation == Notation.LSN:
+        return f"printf('%X/%X', {COMMIT} >> 32, {COMMIT} & {2**32 - 1})"
     if source.notation == Notation.LISTED:
         return POSITION if POSITION in fields else quoting.text(None)
     offset = f"{COMMIT} & {2**OFFSET_BITS - 1}"
