@@ -120,7 +120,8 @@ class Following(Shown):
     def headline(self) -> str:
         lag = self.lag if self.running else None
         behind = "" if lag is None else f", {_span(lag)} behind"
-        return f"{self._session.summary.origin}: {self.status}{behind}; {self.summary.changes:,} new changes"
+        summary = self.summary
+        return f"{summary.origin}: {self.status}{behind}; {summary.changes:,} new change{'s' * (summary.changes != 1)}"
 
     def grid(self) -> Grid:
         grid = self.summary.grid()

@@ -4,6 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from cdckit.widgets.launching import notebook_for
 from tests.widgets.lab import CHROMIUM, drag, notebook, serving
 from tests.widgets.screen import ACCIDENT
 
@@ -62,3 +63,19 @@ def test_finding_the_accident_by_clicking(shop, tmp_path):
         expect(rows.locator("td")).to_have_text(["1", MARKUP])
         expect(app.locator("img")).to_have_count(0)
     assert outside == []
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")
+def test_a_capture_that_follows_shows_its_progress(store, tmp_path):
+    (tmp_path / "feed").mkdir()
+    path = notebook_for(store.path)
+    path.write_text(path.read_text().replace("store.explore()", "store.capture('feed', follow=True)"))
+    with serving(store.path, tmp_path) as address, notebook(address, []) as page:
+        output = page.locator(".jp-OutputArea")
+        expect(output).to_contain_text("feed: following; 0 new changes")
+        (tmp_path / "feed" / "1.ndjson").write_text(
+            json.dumps({"after": {"id": 1}, "key": [1], "topic": "<b>t</b>"}) + "\n"
+        )
+        expect(output.locator("td").first).to_have_text("<b>t</b>")
+        output.get_by_role("button", name="Stop").click()
+        expect(output).to_contain_text("feed: stopped; 1 new change")
