@@ -19,6 +19,7 @@ from cdckit.sources.live.session import FOLLOWING, Session
 from cdckit.sources.live.transports import address_of, transport_of
 from cdckit.sources.options import Options
 from cdckit.store.catalog import Catalog
+from cdckit.store.urls import shown
 from cdckit.store.writer import Writer
 
 
@@ -67,5 +68,5 @@ def _transport(locations: list[Location], options: Options, follow: bool) -> tup
     if options.since is not None:
         raise BadQuery("since says where to start in a server's log. Files are captured whole, so leave it out.")
     if follow:
-        return some_of(map(str, locations)), partial(folders.follow, locations=locations)
+        return some_of(map(shown, locations)), partial(folders.follow, locations=locations)
     return "", partial(files.capture, locations=locations)

@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import duckdb
 
 from cdckit.api.following import Following
+from cdckit.api.spark import SparkStore
 from cdckit.api.table import Table
 from cdckit.api.upkeep import Optimized, optimize
-from cdckit.model.errors import BadQuery
+from cdckit.model.errors import BadQuery, StoreError
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point
 from cdckit.model.selection import Patterns, Selection
@@ -32,18 +33,29 @@ from cdckit.query.result import Result
 from cdckit.query.transactions import transactions
 from cdckit.query.view import View
 from cdckit.store.catalog import Catalog
+from cdckit.store.urls import Url, is_url
 from cdckit.store.writer import Writer
 
 if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from cdckit.outputs.publish import Published
     from cdckit.widgets import Explorer
 
 Location = str | os.PathLike[str]
 Keys = Mapping[str, str | Sequence[str]] | str | Sequence[str] | None
 
 
-def open(path: Location) -> "Store":
-    """Open the store in a folder, which is created if it is missing."""
-    return Store(path)
+@overload
+def open(path: Location, engine: None = None) -> "Store": ...
+@overload
+def open(path: Location, engine: "SparkSession") -> SparkStore: ...
+def open(path: Location, engine: "SparkSession | None" = None) -> "Store | SparkStore":
+    """Open the store in a folder, which is created if it is missing, or a published one at a URL.
+
+    With a Spark session as the `engine`, `changes`, `as_of`, `diff` and `versions` give DataFrames.
+    """
+    return Store(path) if engine is None else SparkStore(lambda: Store(path), engine)
 
 
 def _check_shards(pattern: str | None) -> None:
@@ -57,8 +69,13 @@ class Store(Shown):
     """A folder of captured changes. One process may write to it while any number read."""
 
     def __init__(self, path: Location) -> None:
-        self.path = Path(path).expanduser().resolve()
-        self._catalog = Catalog(self.path)
+        self.path = Url.parse(str(path), StoreError) if is_url(path) else Path(path).expanduser().resolve()
+        if isinstance(self.path, Url):
+            from cdckit.store.published import PublishedCatalog  # brings in fsspec, which a folder does not need
+
+            self._catalog: Catalog = PublishedCatalog(self.path)
+        else:
+            self._catalog = Catalog(self.path)
 
     def capture(
         self,
@@ -250,6 +267,12 @@ class Store(Shown):
         options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
         return undo(self._view(), txn, since, until, tables, dialect=dialect, **options)
 
+    def publish(self, url: Location) -> "Published":
+        """Bring the copy at a URL, such as s3://bucket/prefix, up to date. Its readers see all of that or none."""
+        from cdckit.outputs.publish import publish
+
+        return publish(self._catalog, lambda frozen: View(frozen, lambda: self._engine), url)
+
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""
         return optimize(self._catalog, lambda: with_tallies(self._view()))
@@ -274,7 +297,9 @@ class Store(Shown):
 
     @cached_property
     def _engine(self) -> duckdb.DuckDBPyConnection:
-        return engine.connect()
+        connection = engine.connect()
+        self._catalog.serve(connection)
+        return connection
 
     def _view(self) -> View:
         return View(self._catalog, lambda: self._engine)

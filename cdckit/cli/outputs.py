@@ -90,3 +90,14 @@ def undo(
     print(plan, file=sys.stderr)
     if not conflicts and plan.conflicts.fetchone():
         print(plan.conflicts, file=sys.stderr)
+
+
+@app.command()
+def publish(
+    store: StorePath, url: Annotated[str, typer.Argument(help="s3://, gs://, abfs://, hdfs:// or a folder.")]
+) -> None:
+    """Bring a copy of the store up to date, for others to query at its URL.
+
+    cdckit publish shop.cdc s3://bucket/shop
+    """
+    print(existing(store).publish(url), file=sys.stderr)

@@ -31,7 +31,7 @@ def point(meaning: str) -> Any:
     return typer.Option(metavar="POINT", help=f"{meaning}: {_POINT}.")
 
 
-StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
+StorePath = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder, or a published one's URL.")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE", help="Such as shop.orders.")]
 At = Annotated[str | None, point("The moment, by default the last captured")]
 Since = Annotated[str | None, point("Only what came after this")]
@@ -55,9 +55,11 @@ _OUTPUT = Annotated[
 ]
 
 
-def existing(path: Path) -> "Store":
+def existing(path: str) -> "Store":
     """A misspelt path must not leave an empty store behind."""
-    if not path.expanduser().is_dir():
+    from cdckit.store.urls import is_url
+
+    if not (is_url(path) or Path(path).expanduser().is_dir()):
         raise cdckit.StoreError(f"There is no store at {path}. `cdckit capture {path} LOGS` makes one.")
     return cdckit.open(path)
 

@@ -30,6 +30,8 @@ def reporting_failures() -> Iterator[None]:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
         message = str(error).partition("\n\nLINE ")[0]  # the line would be of the generated SQL
+        if remote := message.partition("\nStoreError: ")[2]:  # raised while DuckDB read a published file
+            raise StoreError(remote) from None
         if any(f"{folder}/" in message.replace("\\", "/") for folder in ("events", "resolved")):
             raise StoreError(f"A file of the store cannot be read: {message}. Restore it, or capture anew.") from error
         raise BadQuery(message) from error

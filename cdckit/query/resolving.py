@@ -19,7 +19,6 @@ from cdckit.query.replay import Batch, Mask, choose, replay
 from cdckit.query.state import state
 from cdckit.query.triggers import Triggers
 from cdckit.query.view import Life, View
-from cdckit.store.parquet import read_parquet
 from cdckit.store.segments import Segment
 
 
@@ -60,7 +59,7 @@ def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Windo
         view, epochs, NEVER, life.unseen_until(windows[0].first), complete=not life.doubts_at(windows[0].first)
     )
     seed = view.arrow(_seed_sql(view, before, Epoch(version, segments), triggers))
-    events = [read_parquet(view.catalog.folder / segment.path) for segment in segments]
+    events = [view.catalog.read(segment.path) for segment in segments]
     if events:
         types = {field.name: field for table in events for field in table.schema}
         seed = seed.cast(pa.schema([types.get(field.name, field) for field in seed.schema]))

@@ -91,7 +91,7 @@ class View:
         self.catalog = catalog
         self._engine = engine
         self.contents, self._lease = catalog.lease()
-        self.cache = Cache(catalog.folder)
+        self.cache = Cache(catalog)
         self.named = _by_name(self.contents)  # the tables that bore each name, in order
         self.shards = _shards(self.contents)  # by the name of the table that they fold into
 
@@ -148,7 +148,7 @@ class View:
     def scan(self, segments: Iterable[Segment]) -> str:
         listed = list(segments)
         differ = any(segment.fields != listed[0].fields for segment in listed)
-        return self.read(*(str(self.catalog.folder / segment.path) for segment in listed), differ=differ)
+        return self.read(*(self.catalog.locate(segment.path) for segment in listed), differ=differ)
 
     def read(self, *paths: str, differ: bool = False) -> str:
         listed = ", ".join(quoting.path(glob.escape(path)) for path in paths)

@@ -9,10 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from cdckit.model.errors import BadInput
+from cdckit.model.errors import BadInput, Disconnected
+from cdckit.store.urls import Url, is_url
+
+if TYPE_CHECKING:
+    from cdckit.sources.downloads import Downloads
 
 Location = str | os.PathLike[str]
 
@@ -24,7 +29,7 @@ _HEAD = 4096
 
 @dataclass(frozen=True)
 class InputFile:
-    path: Path
+    path: Path | Url
     named: bool  # by the user, and not just found in a folder or by a glob
     piped: bool = False  # a copy of standard input
 
@@ -39,7 +44,7 @@ class InputFile:
     @cached_property
     def stamp(self) -> tuple[int, int]:
         """Its size and when it last changed."""
-        status = self.path.stat()
+        status = Path(self.path).stat()
         return status.st_size, status.st_mtime_ns
 
     @property
@@ -55,7 +60,7 @@ class InputFile:
     def open(self, offset: int = 0) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
         """The content from `offset` on, and the file beneath it, whose position shows progress."""
         try:
-            with pa.OSFile(str(self.path)) as file:
+            with self._stored() as file:
                 codec = _CODECS.get(file.read(2))
                 file.seek(0 if codec else offset)
                 stream = pa.CompressedInputStream(file, codec) if codec else file
@@ -64,6 +69,26 @@ class InputFile:
                 yield stream, file
         except OSError as error:
             raise BadInput(f"cannot be read ({error}). Check its permissions, or copy it again.", self.label) from error
+
+    def _stored(self) -> pa.NativeFile:
+        return pa.OSFile(str(self.path))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RemoteFile(InputFile):
+    path: Url
+    downloads: "Downloads"
+
+    @cached_property
+    def identity(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def stamp(self) -> tuple[int, int]:
+        return self.downloads.stamps[self.path]
+
+    def _stored(self) -> pa.NativeFile:
+        return self.downloads.open(self.path)
 
 
 def find_files(source: Location | Iterable[Location], scratch: Path) -> list[InputFile]:
@@ -75,6 +100,9 @@ def find_files(source: Location | Iterable[Location], scratch: Path) -> list[Inp
                 shutil.copyfileobj(sys.stdin.buffer, copy, 1 << 20)
             found[STDIN] = InputFile(scratch / "stdin", named=True, piped=True)
             continue
+        if is_url(location):
+            found |= {file.identity: file for file in files_at(str(location)) if file.identity not in found}
+            continue
         path = Path(location).expanduser()
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         files = [file for match in matches for file in ([match] if match.is_file() else _files_under(match))]
@@ -84,6 +112,18 @@ def find_files(source: Location | Iterable[Location], scratch: Path) -> list[Inp
         for file in (InputFile(each, named=each == path) for each in sorted(files, key=str)):
             found.setdefault(file.identity, file)
     return list(found.values())
+
+
+def files_at(location: str) -> list[InputFile]:
+    """Those of a URL, which may name a file, a folder or a glob."""
+    from cdckit.sources.downloads import Downloads, list_files  # brings in fsspec
+
+    url = Url.parse(location, Disconnected)
+    with url.reporting_failures():
+        downloads = Downloads(list_files(url))
+    if not downloads.stamps:
+        raise BadInput("no such file or folder. Give a file, a folder or a glob.", url)
+    return [_RemoteFile(path=each, named=each == url, downloads=downloads) for each in downloads.stamps]
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

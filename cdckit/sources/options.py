@@ -7,7 +7,8 @@ from pathlib import Path
 from cdckit.model.errors import BadInput
 from cdckit.model.points import Point, parse_point
 from cdckit.model.selection import Selection
-from cdckit.sources.files import InputFile, Location
+from cdckit.sources.files import InputFile, Location, files_at
+from cdckit.store.urls import is_url, shown
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,11 @@ class SchemaText:
             parse_point(at)  # refuse a misspelt point before any work is done
         if isinstance(schema, str) and "(" in schema and "create" in schema.lower().split():
             return cls(schema, "schema", at)
-        path = Path(schema).expanduser()
-        if not path.is_file():
-            raise BadInput("no such file. Give a file of CREATE TABLE statements as the schema.", schema)
-        with InputFile(path, named=True).open() as (stream, _):
-            return cls(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape").read(), str(schema), at)
+        file = files_at(str(schema))[0] if is_url(schema) else InputFile(Path(schema).expanduser(), named=True)
+        if not (file.named and (is_url(schema) or Path(file.path).is_file())):
+            raise BadInput("no such file. Give a file of CREATE TABLE statements as the schema.", shown(schema))
+        with file.open() as (stream, _):
+            return cls(io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape").read(), shown(schema), at)
 
 
 @dataclass(frozen=True)

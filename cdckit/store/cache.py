@@ -9,14 +9,14 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from cdckit.store.catalog import RESOLVED
+from cdckit.store.catalog import RESOLVED, Catalog
 from cdckit.store.parquet import flush_to_disk
 
 _Record = TypeVar("_Record")
@@ -30,9 +30,9 @@ def _scratch() -> Path:
 
 
 class Cache:
-    def __init__(self, store: Path) -> None:
-        self._own = store / RESOLVED
-        self._writable = self._own if os.access(store, os.W_OK) else _scratch()
+    def __init__(self, catalog: Catalog) -> None:
+        self._own, self._locate, self._published = catalog.folder / RESOLVED, catalog.locate, catalog.records
+        self._writable = self._own if os.access(catalog.folder, os.W_OK) else _scratch()
         self.used: set[str] = set()
 
     @cached_property
@@ -41,19 +41,33 @@ class Cache:
         for folder in {self._own, self._writable}:
             for path in folder.glob("*.json"):
                 slots.setdefault(path.stem.partition("-")[0], {})[path.stem] = folder
+        for name in self._published:
+            slots.setdefault(name.partition("-")[0], {})[name] = Path(RESOLVED)
         return slots
+
+    def _folder(self, name: str) -> Path | None:
+        return self._slots.get(name.partition("-")[0], {}).get(name)
 
     def names_in(self, slot: str) -> list[str]:
         return list(self._slots.get(slot, ()))
 
     def path(self, name: str, part: str) -> str:
-        return str(self._slots[name.partition("-")[0]][name] / f"{name}.{part}.parquet")
+        return self._locate(Path(f"{self._folder(name)}", f"{name}.{part}.parquet").as_posix())
+
+    def record(self, name: str) -> str:
+        return self._published.get(name) or Path(f"{self._folder(name)}", f"{name}.json").read_text("utf-8")
+
+    def files(self, names: Iterable[str]) -> list[Path]:
+        """The Parquet files of these entries."""
+        folders = {name: self._folder(name) for name in names}
+        found = (path for folder in {self._own, self._writable} for path in folder.glob("*.parquet"))
+        return [path for path in found if folders.get(path.name.partition(".")[0]) == path.parent]
 
     def find(self, name: str, kind: type[_Record]) -> _Record | None:
-        if not (folder := self._slots.get(name.partition("-")[0], {}).get(name)):
+        if not self._folder(name):
             return None
         self.used.add(name)
-        return msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=kind)
+        return msgspec.json.decode(self.record(name), type=kind)
 
     def add(self, name: str, parts: Mapping[str, Callable[[Path], object]], describe: Callable[[], object]) -> None:
         """The record appears last, and each file appears whole."""

@@ -1,5 +1,6 @@
 """The SQLite catalog: which segments make up the store, and what each source has told us."""
 
+import copy
 import errno
 import os
 import sqlite3
@@ -9,14 +10,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
+import pyarrow as pa
 
 from cdckit.model.errors import DiskFull, StoreError
 from cdckit.model.timeline import Source
 from cdckit.store import locks
+from cdckit.store.parquet import read_parquet
 from cdckit.store.segments import Segment
+
+if TYPE_CHECKING:
+    import duckdb
 
 FORMAT_VERSION = 1
 CATALOG, WRITER_LOCK = "catalog.sqlite", "writer.lock"
@@ -62,7 +68,8 @@ class Contents:
 
 class Catalog:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.file = folder, folder / CATALOG
+        self.records: dict[str, str] = {}  # of the resolved layer's entries, where the catalog holds them
         self._contents: Contents | None = None
         self._released: set[str] = set()  # replaced segments that the next commit can forget
         self._leases: weakref.WeakValueDictionary[int, locks.Lock] = weakref.WeakValueDictionary()
@@ -70,7 +77,7 @@ class Catalog:
             self._create_or_check()
 
     def _create_or_check(self) -> None:
-        if not (self.folder / CATALOG).exists():
+        if not self.file.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             if any(not path.name.startswith((".", CATALOG)) for path in self.folder.iterdir()):
                 raise StoreError(f"{self.folder} holds other files and is not a store. Give a new or an empty folder.")
@@ -96,7 +103,33 @@ class Catalog:
             ) from error
 
     def _connect(self) -> closing[sqlite3.Connection]:
-        return closing(sqlite3.connect(self.folder / CATALOG, timeout=_WAIT_SECONDS, isolation_level=None))
+        return closing(sqlite3.connect(self.file, timeout=_WAIT_SECONDS, isolation_level=None))
+
+    def check_writable(self) -> None:
+        """A published copy refuses."""
+
+    def locate(self, path: str) -> str:
+        """Where DuckDB finds a file of the store."""
+        return str(self.folder / path)
+
+    def serve(self, engine: "duckdb.DuckDBPyConnection") -> None:
+        """Let DuckDB read the files, if it cannot by itself."""
+
+    def address(self, located: str) -> str:
+        """Where another engine finds that file."""
+        return located
+
+    def read(self, path: str, fields: list[str] | None = None) -> pa.Table:
+        return read_parquet(self.folder / path, fields)
+
+    @contextmanager
+    def frozen(self, file: Path) -> Iterator["Catalog"]:
+        """A copy in `file` that takes no more commits. None passes during the block, so lease the copy in it."""
+        frozen = copy.copy(self)
+        frozen.file = file
+        with self._reading() as (connection, _), frozen._connect() as copied:
+            connection.backup(copied)
+            yield frozen
 
     def lease(self) -> tuple[Contents, locks.Lock | None]:
         """The contents, and a lock that keeps their files for as long as it lives."""

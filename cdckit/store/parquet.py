@@ -31,7 +31,7 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def read_parquet(path: Path, fields: list[str] | None = None) -> pa.Table:
+def read_parquet(path: Path | pa.NativeFile, fields: list[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path, binary_type=pa.large_binary()) as file:
             return file.read(fields)

@@ -23,6 +23,7 @@ _FLUSHING_THREADS = 16  # a disk takes many flushes at once almost as fast as on
 
 class Writer:
     def __init__(self, catalog: Catalog) -> None:
+        catalog.check_writable()
         self.catalog = catalog
         self._folder = catalog.folder
         with catalog.reporting_failures():

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from cdckit.model.errors import Error
+from cdckit.store.urls import Url
 
 
-def notebook_for(store: Path) -> Path:
-    """It lies beside the store. One that is there already may hold the user's work, and is left as it is."""
-    path = store.with_name(f"{store.name}.ipynb")
-    source = (
-        f"import cdckit\n\nstore = cdckit.open({store.name!r})\napp = store.explore()\napp  # Shift+Enter runs this"
-    )
+def notebook_for(store: Path | Url) -> Path:
+    """Beside the store, or here for a URL. One that is there already may hold the user's work, and is left alone."""
+    folder, name = (Path.cwd(), store.public) if isinstance(store, Url) else (store.parent, store.name)
+    path = folder / f"{store.name}.ipynb"
+    source = f"import cdckit\n\nstore = cdckit.open({name!r})\napp = store.explore()\napp  # Shift+Enter runs this"
     cell = {"cell_type": "code", "id": "explore", "metadata": {}, "source": source}
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     notebook = {"cells": [cell | {"execution_count": None, "outputs": []}], "metadata": {"kernelspec": kernel}}
@@ -28,7 +28,7 @@ def notebook_for(store: Path) -> Path:
     return path
 
 
-def launch(store: Path, options: Sequence[str]) -> NoReturn:
+def launch(store: Path | Url, options: Sequence[str]) -> NoReturn:
     """This process becomes the server."""
     if not find_spec("jupyterlab"):
         raise Error("explore needs JupyterLab. Install cdckit's `notebook` extra.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from IPython.core.error import UsageError
 
 import cdckit
+from cdckit.store.urls import is_url
 
 if TYPE_CHECKING:
     from cdckit.api import Result, Store
@@ -54,7 +55,7 @@ def _store(variables: dict[str, Any], given: str | None) -> "Store":
     stores = {name: value for name, value in variables.items() if isinstance(value, cdckit.Store)}
     if given in stores:
         return stores[given]
-    if given and Path(given).expanduser().is_dir():
+    if given and (is_url(given) or Path(given).expanduser().is_dir()):
         return cdckit.open(given)
     if given:
         raise UsageError(f"{given} is neither a variable that holds a store nor a store's folder.")

@@ -9,8 +9,10 @@ from cdckit.model.errors import BadInput, BadQuery
 from cdckit.sources.capture import NothingFound, capture_files
 from cdckit.sources.files import STDIN, InputFile, Location, find_files
 from cdckit.sources.live.session import FOLLOWING, Session
+from cdckit.store.urls import is_url, shown
 
 _POLL_SECONDS = 0.25
+_URL_POLL_SECONDS = 2  # each listing is paid for
 _SETTLE_SECONDS = 5  # a file that cannot be read is given this long to show that it is still being written
 
 _Stamps = dict[str, tuple[int, int]]
@@ -20,7 +22,10 @@ def follow(session: Session, locations: Sequence[Location]) -> None:
     if STDIN in map(str, locations):
         raise BadQuery("Standard input cannot be followed. Write it to a file and follow that, or give a server's URL.")
     for location in locations:
-        if not Path(location).expanduser().is_dir():
+        if is_url(location):  # an object store has no empty folders, so a misspelt one looks the same
+            if not _look([location])[0]:
+                session.announce(f"{shown(location)} holds no files yet.")
+        elif not Path(location).expanduser().is_dir():
             find_files(location, Path(os.devnull))  # refuses a misspelt name
     session.connected()
     seen: _Stamps = {}
@@ -38,7 +43,7 @@ def follow(session: Session, locations: Sequence[Location]) -> None:
                 continue
             session.committed()
         seen, session.status = stamps, FOLLOWING
-        session.wait(_POLL_SECONDS)
+        session.wait(_URL_POLL_SECONDS if any(map(is_url, locations)) else _POLL_SECONDS)
 
 
 def _look(locations: Sequence[Location]) -> tuple[list[InputFile], _Stamps]:
