@@ -6,7 +6,7 @@ import os
 import sqlite3
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +39,7 @@ _SCHEMA = f"""
         path TEXT PRIMARY KEY, table_name TEXT NOT NULL, description TEXT NOT NULL, added INTEGER NOT NULL
     );
     CREATE TABLE IF NOT EXISTS retired (path TEXT PRIMARY KEY, added INTEGER NOT NULL, removed INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS bookmarks (name TEXT PRIMARY KEY, content BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS settings (description TEXT NOT NULL);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
@@ -52,6 +53,8 @@ class Settings:
     shards: str = ""  # the pattern that is cut from table names
     families: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # columns, by table and family
 
+
+Change = tuple[Source, bytes, list[Segment], list[Segment]]  # with its state, and the segments added and removed
 
 _Record = TypeVar("_Record", Source, Settings)
 
@@ -204,6 +207,12 @@ class Catalog:
         with self.reporting_failures(), self._connect() as connection:
             return bytes(connection.execute("SELECT state FROM sources WHERE id = ?", [source]).fetchone()[0])
 
+    def bookmarks(self, prefix: str) -> dict[str, bytes]:
+        """How far readers are in inputs that belong to no one source, by the rest of their names."""
+        with self.reporting_failures(), self._connect() as connection:
+            query = "SELECT name, content FROM bookmarks WHERE name BETWEEN ?1 AND ?1 || char(0x10FFFF)"
+            return {name.removeprefix(prefix): content for name, content in connection.execute(query, [prefix])}
+
     @contextmanager
     def _revising(self) -> Iterator[tuple[sqlite3.Connection, int]]:
         with self.reporting_failures(), self._connect() as connection:
@@ -216,15 +225,17 @@ class Catalog:
             connection.executemany("DELETE FROM retired WHERE path = ?", [[path] for path in self._released])
             connection.execute("COMMIT")
 
-    def commit(self, source: Source, state: bytes, added: Iterable[Segment], removed: Iterable[Segment]) -> None:
+    def commit(self, changes: Iterable[Change], bookmarks: Mapping[str, bytes]) -> None:
         with self._revising() as (connection, number):
-            connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
-            for segment in removed:
-                retire = "REPLACE INTO retired SELECT path, added, ? FROM segments WHERE path = ?"
-                connection.execute(retire, [number, segment.path])
-                connection.execute("DELETE FROM segments WHERE path = ?", [segment.path])
-            rows = [(segment.path, segment.table, _to_json(segment), number) for segment in added]
-            connection.executemany("INSERT INTO segments VALUES (?, ?, ?, ?)", rows)
+            for source, state, added, removed in changes:
+                connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
+                for segment in removed:
+                    retire = "REPLACE INTO retired SELECT path, added, ? FROM segments WHERE path = ?"
+                    connection.execute(retire, [number, segment.path])
+                    connection.execute("DELETE FROM segments WHERE path = ?", [segment.path])
+                rows = [(segment.path, segment.table, _to_json(segment), number) for segment in added]
+                connection.executemany("INSERT INTO segments VALUES (?, ?, ?, ?)", rows)
+            connection.executemany("REPLACE INTO bookmarks VALUES (?, ?)", bookmarks.items())
 
     def save(self, settings: Settings) -> None:
         with self._revising() as (connection, _):

@@ -55,7 +55,7 @@ def _barriers(source: Source) -> dict[str, list[int]]:
 
 def _runs(segments: Sequence[Segment], barriers: list[int]) -> Iterator[list[Segment]]:
     def kind(segment: Segment) -> object:
-        return segment.note, "snapshot" in segment.ops, bisect_right(barriers, segment.first)
+        return segment.kind, "snapshot" in segment.ops, bisect_right(barriers, segment.first)
 
     run: list[Segment] = []
     rows = size = 0

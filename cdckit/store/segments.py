@@ -1,5 +1,6 @@
 """A segment is one immutable Parquet file of one table's changes, in order, under one schema version."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,9 +31,22 @@ class Segment:
     lacking: tuple[int, ...]  # columns whose value some row does not carry
     lacks_old: bool  # some change does not tell all of what it replaced
     patches: bool
-    note: str = ""  # for the source's own use
+    note: str = ""  # for the source's own use: see `kind` and `joined_note`
     cascading: bool = False  # it has an update or a delete whose foreign-key actions are not logged
     digest: str = ""  # set by queries: of this segment and all before it in its generation
+
+    @property
+    def kind(self) -> str:
+        """The note's first line. Only segments that share it may be merged."""
+        return self.note.partition("\n")[0]
+
+
+def joined_note(run: Sequence[Segment]) -> str:
+    """A note's other lines mark places. Of those that begin with one word, the first and the last are kept."""
+    marks: dict[str, list[str]] = {}
+    for line in (line for segment in run for line in segment.note.split("\n")[1:]):
+        marks.setdefault(line.partition(" ")[0], [])[1:] = [line]
+    return "\n".join([run[0].kind, *(line for lines in marks.values() for line in lines)])
 
 
 def describe(batch: pa.Table, path: str, source: int, table: str, size: int, note: str = "") -> Segment:

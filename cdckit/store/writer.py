@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import Self
@@ -14,11 +14,13 @@ from cdckit.model.changes import COMMIT, STEP
 from cdckit.model.errors import BadInput, StoreError
 from cdckit.model.timeline import STEPS, Source
 from cdckit.store import cache, locks
-from cdckit.store.catalog import EVENTS, WRITER_LOCK, Catalog
+from cdckit.store.catalog import EVENTS, WRITER_LOCK, Catalog, Change
 from cdckit.store.parquet import flush_to_disk, read_parquet, write_parquet
-from cdckit.store.segments import Segment, describe
+from cdckit.store.segments import Segment, describe, joined_note
 
 _FLUSHING_THREADS = 16  # a disk takes many flushes at once almost as fast as one
+
+Update = tuple[Source, bytes, Iterable[Segment]]  # with its reader's state, and all its segments
 
 
 class Writer:
@@ -73,17 +75,26 @@ class Writer:
 
     def commit(self, source: Source, state: bytes, segments: Iterable[Segment]) -> None:
         """Make these the source's segments, together with its description and its reader's state."""
-        self._refuse_shared_names(source)
-        before = {segment.path: segment for segment in self.segments(source.id)}
-        after = {segment.path: segment for segment in self._without_overlaps(segments)}
-        added = [segment for path, segment in after.items() if path not in before]
-        with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
-            list(threads.map(flush_to_disk, [self._folder / path for path in (*(s.path for s in added), EVENTS)]))
-        self.catalog.commit(source, state, added, [segment for path, segment in before.items() if path not in after])
+        self.commit_together([(source, state, segments)], {})
 
-    def _refuse_shared_names(self, source: Source) -> None:
+    def commit_together(self, updates: Sequence[Update], bookmarks: Mapping[str, bytes]) -> None:
+        """Commit any number of sources, and these bookmarks, in one transaction."""
+        sources = self.catalog.contents().sources | {source.id: source for source, _, _ in updates}
+        changes: list[Change] = []
+        for source, state, segments in updates:
+            self._refuse_shared_names(source, sources.values())
+            before = {segment.path: segment for segment in self.segments(source.id)}
+            after = {segment.path: segment for segment in self._without_overlaps(segments)}
+            added = [segment for path, segment in after.items() if path not in before]
+            changes.append((source, state, added, [segment for path, segment in before.items() if path not in after]))
+        if paths := [segment.path for _, _, added, _ in changes for segment in added]:
+            with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+                list(threads.map(flush_to_disk, [self._folder / path for path in (*paths, EVENTS)]))
+        self.catalog.commit(changes, bookmarks)
+
+    def _refuse_shared_names(self, source: Source, others: Iterable[Source]) -> None:
         names = {version.name for version in source.versions}
-        for other in self.catalog.contents().sources.values():
+        for other in others:
             if other.id != source.id and (shared := names.intersection(version.name for version in other.versions)):
                 raise BadInput(
                     f"This input ({source.identity}) is of another server or another run of logs than the store's "
@@ -109,7 +120,7 @@ class Writer:
         merged = merged.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])
         commits, steps = (np.from_dlpack(merged[name].combine_chunks()) for name in (COMMIT, STEP))
         first_delivery = np.append(True, (np.diff(commits) != 0) | (np.diff(steps) != 0))
-        return self.write(run[0].source, run[0].table, merged.filter(first_delivery), run[0].note)
+        return self.write(run[0].source, run[0].table, merged.filter(first_delivery), joined_note(run))
 
     def sweep(self) -> None:
         """Remove the segments that are not committed, but for replaced ones that a reader still has."""
