@@ -33,5 +33,5 @@ def _listed(patterns: Patterns) -> tuple[str, ...]:
 
 
 def _matches(table: str, patterns: tuple[str, ...]) -> bool:
-    spellings = (table, table.partition(".")[2])
+    spellings = (table, table.partition(".")[2], table.split(".", 2)[-1])
     return any(name == pattern or fnmatchcase(name, pattern) for name in spellings for pattern in patterns)

@@ -30,10 +30,13 @@ def capture(session: Session, locations: Sequence[Location]) -> None:
         capture_files(session.writer, find_files(locations, Path(scratch)), session.options, session.summary)
 
 
-def capture_files(writer: Writer, found: list[InputFile], options: Options, summary: Summary) -> None:
+def capture_files(
+    writer: Writer, found: list[InputFile], options: Options, summary: Summary, feed: feeds.FeedCapture | None = None
+) -> None:
+    """A caller that comes again and again keeps one `feed`, which remembers."""
     if options.format not in (None, *_FORMATS):
         raise BadQuery(f"{options.format!r} is not a format. Give one of {', '.join(_FORMATS)}, or leave it out.")
-    feed = feeds.FeedCapture(writer, options)
+    feed = feed or feeds.FeedCapture(writer, options)
     files: dict[str, list[InputFile]] = {kind: [] for kind in (binlog.KIND, _FEED, _CAPTURED, _OTHER)}
     for file in found:
         if file.path.suffix not in _SIDE_FILES:

@@ -26,5 +26,11 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[int], object]]:
     """Yield a function that counts bytes as done."""
-    with progress_bar("capture", total, "B") as advance, event.install_listener("numba:compile", _CompileNotice()):
+    with progress_bar("capture", total, "B") as advance, noting_compilation():
         yield advance
+
+
+@contextmanager
+def noting_compilation() -> Iterator[None]:
+    with event.install_listener("numba:compile", _CompileNotice()):
+        yield

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec import structs
+from msgspec import convert, structs
 
 from cdckit.model.changes import TIMESTAMP, TS
 from cdckit.model.jit import Ints
@@ -212,4 +212,10 @@ def _key(keys: Json, stated: Sequence[str]) -> tuple[tuple[str, ...], list[Json]
 def _connect_types(schema: Any) -> dict[str, Codec | None]:
     fields = schema.get("fields", ()) if isinstance(schema, dict) else ()
     after = next((field.get("fields", ()) for field in fields if field.get("field") == "after"), ())
-    return {field["field"]: _CONNECT_TYPES.get(field.get("name") or field.get("type")) for field in after}
+    return {field["field"]: _connect_type(field) for field in after}
+
+
+def _connect_type(field: Any) -> Codec | None:
+    if field.get("codec"):  # as `avro` writes it
+        return convert(field["codec"], Codec)
+    return _CONNECT_TYPES.get(field.get("name") or field.get("type"))

@@ -22,13 +22,7 @@ def messages(file: InputFile) -> Iterator[pa.Array]:
     try:
         with file.open() as (stream, _):
             blocks = fastavro.block_reader(cast(Any, _Forward(stream)))
-            written = json.loads(blocks.metadata["avro.schema"])
-            schema = _as_connect(written, {})
-            if after := [
-                field for field in schema.get("fields", ()) if field["field"] == "after" and "fields" in field
-            ]:
-                schema["fields"] = after  # it goes with every event, so leave out what is not used
-            program = Program(written, f'{{"schema":{json.dumps(schema, separators=(",", ":"))},"payload":', "}")
+            program = program_for(json.loads(blocks.metadata["avro.schema"]))
             content, count = bytearray(), 0
             for block in blocks:
                 content += cast(Any, block).bytes_.getvalue()
@@ -40,6 +34,13 @@ def messages(file: InputFile) -> Iterator[pa.Array]:
                 yield program.run(bytes(content), count)
     except _DAMAGE as error:
         raise BadInput(f"this Avro file cannot be read ({error}). Copy it again.", file.label) from error
+
+
+def program_for(written: Any) -> Program:
+    schema = _as_connect(written, {})
+    if after := [field for field in schema.get("fields", ()) if field["field"] == "after" and "fields" in field]:
+        schema["fields"] = after  # it goes with every event, so leave out what is not used
+    return Program(written, f'{{"schema":{json.dumps(schema, separators=(",", ":"))},"payload":', "}")
 
 
 class _Forward:

@@ -113,6 +113,8 @@ def _of_one_table(
         ms.EMITTED: arrow(np.maximum(emitted, 0) * ((actions == ms.SNAPSHOT) | (unit == ms.MICROSECONDS))),
         ms.ARRIVAL: arrow(records.value.arrivals),
     }
+    if records.places is not None and (actions == ms.SNAPSHOT).any() and not records.key.valued.any():
+        fields[ms.RECEIPT] = arrow(records.places, valid=(records.places >= 0) & (actions == ms.SNAPSHOT))
     channels = [channel for _, channel in records.channels.groups()]
     for rows, row in _rows(records, envelope, actions, is_flat):
         shape = records.from_schema(partial(shape_of, list(row), feed.dialect))

@@ -58,6 +58,14 @@ def mask_of(flags: pa.Array | pa.ChunkedArray) -> Mask:
     return numbers(whole(flags).fill_null(False).cast(pa.uint8())).view(np.bool_)
 
 
+def is_one_of(codes: NDArray[Any], first: int, *others: int) -> Mask:
+    """`np.isin`, without its cost for each call."""
+    found: Mask = codes == first
+    for other in others:
+        found |= codes == other
+    return found
+
+
 def present(array: pa.Array) -> Mask:
     return mask_of(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)
 

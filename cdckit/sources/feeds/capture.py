@@ -4,7 +4,7 @@ The first pass cuts the input into cells of JSON text and notes what they show. 
 versions decided, so none depends on a sample. The second pass decodes, sorts and merges each table.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -18,7 +18,18 @@ from cdckit.sources.feeds import inputs
 from cdckit.sources.feeds.declared import look_up
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.framing import Listener
-from cdckit.sources.feeds.messages import ARRIVAL, CHANGEFEED, DEBEZIUM, Feed, Finding, Messages, Notice, Progress
+from cdckit.sources.feeds.messages import (
+    ARRIVAL,
+    CHANGEFEED,
+    DEBEZIUM,
+    Feed,
+    Finding,
+    Loss,
+    Messages,
+    Notice,
+    Progress,
+    Watch,
+)
 from cdckit.sources.feeds.nodes import Malformed
 from cdckit.sources.feeds.readings import Librarian
 from cdckit.sources.feeds.source import FeedSource
@@ -33,41 +44,67 @@ _SPOOL = ".spool"
 
 
 class FeedCapture:
-    def __init__(self, writer: Writer, options: Options) -> None:
-        self._writer, self._options = writer, options
+    """It may serve any number of captures while the writer is open. `live` says that many small ones will come."""
+
+    def __init__(self, writer: Writer, options: Options, *, live: bool = False) -> None:
+        self._writer, self._options, self._live = writer, options, live
+        self._load()
+
+    def _load(self) -> None:
+        catalog, options = self._writer.catalog, self._options
         self._sources: dict[Feed, FeedSource] = {}
-        for source in writer.catalog.contents().sources.values():
+        for source in catalog.contents().sources.values():
             if source.kind in FORMATS and source.name == options.name:
-                facts = msgspec.json.decode(writer.catalog.state(source.id), type=Facts)
+                facts = msgspec.json.decode(catalog.state(source.id), type=Facts)
                 self._sources[facts.feed] = FeedSource(source, facts)
         self._touched: dict[Feed, FeedSource] = {}
         self._tables: set[str] = set()
-        shelves = (source.facts.shelf for source in self._sources.values())
-        self.librarian = Librarian(shelves, repr((options.selection, options.table, options.format)))
+        self.librarian = Librarian(catalog, options.name, repr((options.selection, options.table, options.format)))
 
     def read(self, files: Sequence[InputFile], summary: Summary, advance: Callable[[int], object]) -> None:
         listener = Listener(advance, summary.notes)
-        try:
-            self.run(inputs.jobs(files, self.librarian, self._options, listener), summary)
-        except Malformed as error:
-            raise self.librarian.blame(error) from None
+        self.run(inputs.jobs(files, self.librarian, self._options, listener), summary, self.librarian.blame)
 
-    def run(self, jobs: Iterable[inputs.Job], summary: Summary) -> None:
-        """Commit all that the jobs find, or nothing. Each job is a call of `routing.decode` on some records."""
-        with self._writer.catalog.reporting_failures(), closing(Spool(self._writer.catalog.folder / _SPOOL)) as spool:
+    def run(
+        self,
+        jobs: Iterable[inputs.Job],
+        summary: Summary,
+        blame: Callable[[Malformed], Exception],
+        bookmarks: Callable[[], Mapping[str, bytes]] = dict,
+    ) -> None:
+        """Commit all that the jobs find together with the bookmarks, or nothing.
+
+        Each job is a call of `routing.decode` on some records. `blame` says where a bad one came from.
+        """
+        found = Summary()
+        try:
+            self._commit(jobs, found, bookmarks)
+        except BaseException as error:
+            self._load()  # the facts have taken in what was not committed
+            if isinstance(error, Malformed):
+                raise blame(error) from None
+            raise
+        summary.notes += found.notes
+        for table, ops in found.tables.items():
+            summary.tables[table].update(ops)
+
+    def _commit(
+        self, jobs: Iterable[inputs.Job], summary: Summary, bookmarks: Callable[[], Mapping[str, bytes]]
+    ) -> None:
+        writer, options, tables, self._touched = self._writer, self._options, self._tables, {}
+        with writer.catalog.reporting_failures(), closing(Spool(writer.catalog.folder / _SPOOL)) as spool:
             self._gather(jobs, spool, summary)
-            options, tables = self._options, self.librarian.conclude(self._tables)
+            tables |= self.librarian.tables_of_done()
             for feed, source in self._sources.items():
                 if not tables.isdisjoint(source.facts.tables) and (options.key or options.schema):
                     self._touched[feed] = source
             for source in self._touched.values():
-                source.configure(options, tables)
-                source.store(self._writer, spool, summary)
-        # Files count as read only once every source has their records.
-        for number, source in enumerate(self._touched.values(), 1):
-            if number == len(self._touched):
-                source.facts.shelf = self.librarian.shelf
-            source.commit(self._writer)
+                source.configure(options, tables, live=self._live)
+                source.store(writer, spool, summary, live=self._live)
+        by_arrival = any(source.facts.goes_by_arrival for source in self._sources.values())
+        shelf = self.librarian.conclude(tables if self._touched else None, by_arrival=by_arrival)
+        writer.commit_together([source.update() for source in self._touched.values()], {**shelf, **bookmarks()})
+        for source in self._touched.values():
             summary.note_doubts(source.source)
         named = [pattern for pattern in options.key if pattern != "*"]
         unknown = [name for name in named if not any(look_up(table, {name: True}) for table in tables)]
@@ -81,7 +118,7 @@ class FeedCapture:
         return self._touched.setdefault(feed, self._sources[feed])
 
     def _gather(self, jobs: Iterable[inputs.Job], spool: Spool, summary: Summary) -> None:
-        heartbeats, empty_values = list[Progress](), list[tuple[Messages, Held]]()
+        heartbeats, empty_values = list(self.librarian.shelf.heartbeats), list[tuple[Messages, Held]]()
         strays: list[tuple[Messages, Held]] = []
         for findings in spool.in_order(partial(_held, job, spool) for job in jobs):
             for finding, held in findings:
@@ -95,9 +132,15 @@ class FeedCapture:
                         else:
                             self._source(finding.feed).add(finding, held)
                     case Notice():
-                        self._source(finding.feed).facts.add_notice(finding)
+                        self._source(finding.feed).add_notice(finding)
+                    case Watch():
+                        self._tables.add(finding.table)
+                        self._source(finding.feed).watch(finding)
+                    case Loss():
+                        for known in self._sources:
+                            self._source(known).facts.add_loss(finding)
                     case Progress(None):
-                        heartbeats.append(finding)
+                        heartbeats += [finding.micros] * (finding.micros >= 0)
                     case Progress(Feed() as feed):
                         self._source(feed).facts.add_progress(finding)
         for messages, held in empty_values:  # these have no timestamp even where the table's other messages do
@@ -106,9 +149,11 @@ class FeedCapture:
         if left_out := sum(len(held.read([ARRIVAL])) for messages, held in strays if not self._adopt(messages, held)):
             summary.notes.append(f"{left_out:,} records came as tombstones of no captured table, and were left out.")
         connectors = [feed for feed in self._touched or self._sources if feed.kind == DEBEZIUM]
+        is_early = heartbeats and not any(feed.kind == DEBEZIUM for feed in self._sources)
+        self.librarian.shelf.heartbeats = (min(heartbeats), max(heartbeats)) if is_early else ()
         if len(connectors) == 1:  # a heartbeat does not say whose it is
             for heartbeat in heartbeats:
-                self._source(connectors[0]).facts.add_progress(heartbeat)
+                self._source(connectors[0]).facts.add_progress(Progress(None, heartbeat))
 
     def _adopt(self, strays: Messages, held: Held) -> bool:
         """Give tombstones that came with no event beside them to the one table that they fit, if there is one."""

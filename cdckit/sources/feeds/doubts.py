@@ -1,15 +1,16 @@
 """Where a feed does not give a table's state, and why."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cdckit.model.timeline import NEVER, STEPS, Doubt, Source
 from cdckit.sources.feeds import messages as ms
-from cdckit.sources.feeds.facts import Facts
-from cdckit.sources.feeds.layout import note_of
+from cdckit.sources.feeds.facts import Facts, Stream
+from cdckit.sources.feeds.gaps import Reason, gaps_of
+from cdckit.sources.feeds.layout import Mark, marks_of, note_of
 from cdckit.sources.feeds.spool import Spool
-from cdckit.sources.feeds.strangers import first_stranger
+from cdckit.sources.feeds.strangers import Search
 from cdckit.sources.feeds.versions import Chapter, History
 from cdckit.store.writer import Writer
 
@@ -19,8 +20,6 @@ _REMEDIES = {
     ms.DEBEZIUM: "Capture the topic from its start, or a new snapshot.",
 }
 
-_Reason = tuple[int, int, str, str]  # start, end, cause and remedy
-
 
 @dataclass
 class Doubter:
@@ -28,6 +27,7 @@ class Doubter:
     source: Source  # with its span
     writer: Writer
     spool: Spool
+    searches: dict[tuple[str, int], Search] | None  # by table and start, where they are kept for the next commit
     searched: dict[str, int | None] = field(default_factory=dict)
     _first_changes: dict[str, int] = field(default_factory=dict)  # by table
 
@@ -41,7 +41,8 @@ class Doubter:
             starts = [index for index, chapter in enumerate(chapters) if chapter.version.begins_empty]
             for start, stop in zip(starts, [*starts[1:], len(chapters)], strict=True):
                 following = chapters[stop] if stop < len(chapters) else None
-                reasons = self._of_generation(chapters[start:stop], following)
+                generation = chapters[start:stop]
+                reasons = [*self._of_generation(generation, following), *gaps_of(self.facts, generation)]
                 found += [Doubt(table_id, *reason) for reason in reasons if reason[0] < reason[1]]
         self.facts.strangers = self.searched
         return found
@@ -49,16 +50,15 @@ class Doubter:
     def _unit_start(self, seq: int) -> int:
         return seq - seq % self.source.unit
 
-    def _of_generation(self, chapters: list[Chapter], following: Chapter | None) -> Iterator[_Reason]:
+    def _of_generation(self, chapters: list[Chapter], following: Chapter | None) -> Iterator[Reason]:
         stage, start, end = chapters[0].stage, chapters[0].version.start, chapters[-1].version.end
-        notes = [note_of(segment) for chapter in chapters for segment in chapter.segments]
+        notes = [marks_of(segment) for chapter in chapters for segment in chapter.segments]
         again = _REMEDIES[self.facts.feed.kind]
 
-        def first(name: str) -> int | None:
-            seqs = (getattr(note, name) for note in notes)
-            return next((self._unit_start(seq) for seq in seqs if seq is not None), None)
+        def first(mark: Mark) -> int | None:
+            return next((self._unit_start(marks[mark][0][0]) for marks in notes if mark in marks), None)
 
-        if (needs_key := first("needs_key")) is not None and stage.layout.key:
+        if (needs_key := first(Mark.NEEDS_KEY)) is not None and stage.layout.key:
             yield needs_key, end, "some changes carry neither a key nor a row", "Save the topic with its message keys."
         elif needs_key is not None:
             yield (
@@ -67,10 +67,10 @@ class Doubter:
                 "its key is not known, and some changes do not carry their row's old values",
                 _PASS_KEY,
             )
-        if (guessed := first("guessed")) is not None:
+        if (guessed := first(Mark.GUESSED)) is not None:
             cause = "the bare envelope writes a delete just like a row whose other columns are all NULL"
             yield guessed, end, cause, "Give a schema with a NOT NULL column, or use envelope=wrapped."
-        if (untimed := first("untimed")) is not None:
+        if (untimed := first(Mark.UNTIMED)) is not None:
             cause = "some deletes have no timestamp or position, so only the latest state is known"
             latest = self._unit_start(self.source.spans[-1].end) + self.source.unit - 1
             yield untimed, min(end, latest), cause, "Leave the point out, or use a feed that sends deletes as events."
@@ -83,7 +83,7 @@ class Doubter:
         if self._is_unfinished(chapters):
             yield start, end, "the last rows of its snapshot are missing", "Capture the rest of the topic."
         # An incremental snapshot is taken to have sent every row by its last chunk.
-        chunks = [note.last_chunk for note in notes if note.last_chunk is not None]
+        chunks = [marks[Mark.CHUNK][-1][0] for marks in notes if Mark.CHUNK in marks]
         healed = self._unit_start(chunks[-1]) if chunks else end
         if not stage.empties:
             if not notes and following and following.stage.snapshot is not None:
@@ -98,7 +98,7 @@ class Doubter:
         opens_topic = start <= self._first_changes.get(chapters[0].table, NEVER)
         if opens_topic and not scanned and not stage.truncate and self._starts_late(chapters[0].table):
             yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
-        worth_a_search = needs_key is None and any(note.presumes for note in notes) and not (keyed and scanned)
+        worth_a_search = needs_key is None and first(Mark.PRESUMES) is not None and not (keyed and scanned)
         if worth_a_search and (stranger := self._stranger(chapters)) is not None:
             cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
             if not keyed:
@@ -116,17 +116,26 @@ class Doubter:
         nothing_since = last // STEPS == chapters[0].stage.commit
         return not closed and nothing_since and (chapters[-1].version.end != NEVER or last >= self.source.spans[-1].end)
 
+    @cached_property
+    def _first_offsets(self) -> dict[Stream, int]:
+        return dict(self.facts.first_offsets)
+
     def _starts_late(self, table: str) -> bool:
-        offsets, firsts = dict(self.facts.first_offsets), dict[tuple[str, int], int]()
+        offsets, firsts = self._first_offsets, dict[tuple[str, int], int]()
         for stream in self.facts.table(table).streams:
             firsts[stream[:2]] = min(firsts.get(stream[:2], offsets[stream]), offsets[stream])
         return any(firsts.values())
 
     def _stranger(self, chapters: list[Chapter]) -> int | None:
-        paths = " ".join(segment.path for chapter in chapters for segment in chapter.segments)
-        name = hashlib.sha256(paths.encode()).hexdigest()[:16]
-        epochs = [(chapter.stage.layout, chapter.segments) for chapter in chapters]
-        known = self.facts.strangers
-        self.spool.tidy()
-        self.searched[name] = known[name] if name in known else first_stranger(epochs, self.writer, self.spool)
+        """A generation only gains rows, so their number stands for them, in whatever files they are."""
+        segments = [segment for chapter in chapters for segment in chapter.segments]
+        layouts = sorted({note_of(segment).layout for segment in segments})
+        generation = chapters[0].table, chapters[0].version.start
+        name = repr((*generation, segments[-1].last, sum(segment.rows for segment in segments), layouts))
+        if name not in self.facts.strangers:
+            self.spool.tidy()
+            search = Search() if self.searches is None else self.searches.setdefault(generation, Search())
+            epochs = [(chapter.stage.layout, chapter.segments) for chapter in chapters]
+            self.facts.strangers[name] = search.first_stranger(epochs, self.writer, self.spool)
+        self.searched[name] = self.facts.strangers[name]
         return self.searched[name]

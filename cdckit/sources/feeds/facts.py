@@ -2,14 +2,26 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from cdckit.model.errors import BadInput
 from cdckit.sources.feeds.declared import Declared
 from cdckit.sources.feeds.inference import Sightings
 from cdckit.sources.feeds.layout import FIRST_FAMILY, Layout
-from cdckit.sources.feeds.messages import DEBEZIUM, Feed, Messages, Notice, Progress, Shape, Snapshot, Statement
-from cdckit.sources.feeds.readings import Shelf
+from cdckit.sources.feeds.messages import (
+    DEBEZIUM,
+    EMPTY_DELETES,
+    Feed,
+    Gap,
+    Loss,
+    Messages,
+    Notice,
+    Ordering,
+    Progress,
+    Shape,
+    Snapshot,
+    Statement,
+)
 from cdckit.sources.feeds.records import Channel
 
 Stream = tuple[str, int, str]  # see Channel
@@ -21,6 +33,14 @@ class Run(Struct, array_like=True):
     shape: int
     first: int
     last: int
+
+
+class Hole(Struct):
+    """A loss, between the marks of its partition's records."""
+
+    loss: Loss
+    after: int
+    before: int | None = None
 
 
 class TableFacts(Struct):
@@ -39,6 +59,7 @@ class TableFacts(Struct):
     streams: set[Stream] = set()
     carriers: set[str] = set()  # the topics or files of its keyed events, where its tombstones may come too
     home: str = ""  # see Messages
+    gaps: dict[str, Gap] = {}  # by start
 
     def absorb(self, messages: Messages) -> int:
         """Returns the number of the messages' shape."""
@@ -97,10 +118,16 @@ class Facts(Struct):
     first_offsets: list[tuple[Stream, int]] = []
     layouts: list[Layout] = []
     strangers: dict[str, int | None] = {}  # what each search for rows that the feed never showed has found
-    shelf: Shelf = field(default_factory=Shelf)
+    last_marks: dict[str, int] = {}  # by partition
+    holes: list[Hole] = []
 
     def table(self, name: str) -> TableFacts:
         return self.tables.setdefault(name, TableFacts())
+
+    @property
+    def goes_by_arrival(self) -> bool:
+        unplaced = any(EMPTY_DELETES in table.traits for table in self.tables.values())
+        return unplaced or self.feed.ordering == Ordering.ARRIVAL
 
     def add_notice(self, notice: Notice) -> None:
         known = self.statements if notice.table is None else self.table(notice.table).truncates
@@ -113,9 +140,22 @@ class Facts(Struct):
         first, last = self.reached or (progress.micros, progress.micros)
         self.reached = min(first, progress.micros), max(last, progress.micros)
         if (channel := progress.resolved_on) is not None:
-            partition = f"{channel.topic or ''}/{channel.partition}" if channel.partition >= 0 else ""
-            self.resolved[partition] = max(self.resolved.get(partition, 0), progress.micros)
+            self.resolved[channel.label] = max(self.resolved.get(channel.label, 0), progress.micros)
             self.add_channels([channel])
+
+    def add_marks(self, channel: Channel, first: int, last: int) -> None:
+        self.last_marks[channel.label] = max(self.last_marks.get(channel.label, 0), last)
+        for hole in self.holes:
+            if hole.before is None and (hole.loss.topic, hole.loss.partition) == (channel.topic, channel.partition):
+                hole.before = max(first, hole.after)
+
+    def add_loss(self, loss: Loss) -> None:
+        """A changefeed's partition is in order only up to its resolved time."""
+        label = Channel(loss.topic, partition=loss.partition).label
+        after = self.resolved[label] * 1000 + 1000 if label in self.resolved else self.last_marks.get(label, 0)
+        if self.feed.identity == f"Debezium {loss.topic}":
+            after = max((statement.mark for statement in self.statements), default=0)
+        self.holes.append(Hole(loss, after))
 
     def add_channels(self, channels: Iterable[Channel]) -> None:
         if numbered := [channel for channel in channels if channel.first_offset >= 0]:

@@ -1,4 +1,4 @@
-"""Turn rows that are in their final order into a change batch, with its note."""
+"""Turn rows that are in their final order into a change batch, with its marks."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,19 +6,19 @@ import pyarrow as pa
 from cdckit.model import changes
 from cdckit.model.changes import ABSENT, ASSIGNED, CELLS, COMMIT, OP, STEP, TS
 from cdckit.model.jit import Ints
-from cdckit.model.timeline import STEPS, seq_of
+from cdckit.model.timeline import seq_of
 from cdckit.sources.feeds import messages as ms
-from cdckit.sources.feeds.arrays import Mask, arrow, numbers, present, starts_of, whole
+from cdckit.sources.feeds.arrays import Mask, arrow, is_one_of, numbers, present, starts_of, whole
 from cdckit.sources.feeds.conforming import Conformer, states_of
-from cdckit.sources.feeds.layout import Note, NullRows
+from cdckit.sources.feeds.layout import Mark, Marks, NullRows
 from cdckit.sources.feeds.messages import Dialect, Ordering
 from cdckit.sources.feeds.stages import Stage
 
 
 def finish(
-    rows: pa.Table, steps: Ints, conformer: Conformer, stage: Stage, before: Stage | None, note: Note
-) -> pa.Table:
-    """Also fills in the note. `before` is the stage before this one."""
+    rows: pa.Table, steps: Ints, conformer: Conformer, stage: Stage, before: Stage | None
+) -> tuple[pa.Table, Marks]:
+    """`before` is the stage before this one."""
     feed, layout = conformer.feed, conformer.layout
     commits, actions, ops = (numbers(rows[name]) for name in (COMMIT, ms.ACTION, OP))
     states, names = states_of(rows), rows.schema.names
@@ -53,22 +53,31 @@ def finish(
         codes = arrow(np.zeros(len(rows), np.int32), valid=opening)
         batch[changes.ORIGIN] = pa.DictionaryArray.from_arrays(codes, pa.array(["backfill"]))
 
-    def first(marked: Mask, last: bool = False) -> int | None:
-        found = np.flatnonzero(marked)
-        return seq_of(commits[found[-last]], steps[found[-last]]) if len(found) else None
+    return pa.table(batch), _marks(rows, steps, conformer)
 
-    deletes = (ops == changes.DELETE) | (ops == changes.CLEAR)
-    note.opens = stage.seq if commits[0] == stage.commit else None
-    note.presumes = bool(np.isin(actions, (ms.UPDATE, ms.DELETE, ms.CHUNK)).any())
-    note.needs_key, note.last_chunk = first(_needs_key(states, actions, conformer)), first(actions == ms.CHUNK, True)
-    note.guessed = first((actions == ms.BARE) & deletes & (layout.null_rows == NullRows.PROBABLY_DELETE))
-    if feed.ordering not in (Ordering.ARRIVAL, Ordering.TABLET):
-        note.untimed = first((actions == ms.ERASE) & ~present(whole(rows[TS])))
-    if changes.POSITION in names:
-        noted = [commits[0], commits[-1], *(seq // STEPS for seq in (note.needs_key, note.untimed) if seq)]
-        texts = (rows[changes.POSITION][int(np.searchsorted(commits, at, "right")) - 1].as_py() for at in noted)
-        note.landmarks = [(int(commit), text) for commit, text in zip(noted, texts, strict=True) if text]
-    return pa.table(batch)
+
+def _marks(rows: pa.Table, steps: Ints, conformer: Conformer) -> Marks:
+    commits, actions, ops = (numbers(rows[name]) for name in (COMMIT, ms.ACTION, OP))
+    listed, deletes = changes.POSITION in rows.schema.names, (ops == changes.DELETE) | (ops == changes.CLEAR)
+    timed = conformer.feed.ordering not in (Ordering.ARRIVAL, Ordering.TABLET)
+    marked = {
+        Mark.ANY: np.full(len(rows), listed),
+        Mark.PRESUMES: is_one_of(actions, ms.UPDATE, ms.DELETE, ms.CHUNK),
+        Mark.NEEDS_KEY: _needs_key(states_of(rows), actions, conformer),
+        Mark.GUESSED: (actions == ms.BARE) & deletes & (conformer.layout.null_rows == NullRows.PROBABLY_DELETE),
+        Mark.UNTIMED: (actions == ms.ERASE) & ~present(whole(rows[TS])) & timed,
+        Mark.CHUNK: actions == ms.CHUNK,
+    }
+
+    def place(row: int) -> tuple[int, str | None]:
+        last = int(np.searchsorted(commits, commits[row], "right")) - 1
+        return seq_of(commits[row], steps[row]), rows[changes.POSITION][last].as_py() if listed else None
+
+    return {
+        mark: [place(int(mask.argmax())), place(len(mask) - 1 - int(mask[::-1].argmax()))]
+        for mark, mask in marked.items()
+        if mask.any()
+    }
 
 
 def _needs_key(states: changes.States, actions: Ints, conformer: Conformer) -> Mask:

@@ -1,6 +1,8 @@
 """How one schema version of a feed's table is stored, and what a segment notes about itself."""
 
+import json
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
@@ -49,20 +51,46 @@ class Layout(Struct, frozen=True):
         return dict(zip(self.names, fields_for(self.names), strict=True))
 
 
-class Note(Struct, omit_defaults=True):
-    """Each of the seqs is that of the first such change, except that of the last chunk."""
+class Note(Struct, frozen=True, omit_defaults=True):
+    """What segments must have in common to be merged."""
 
     layout: int
     opens: int | None  # the start of its version, if it holds that commit
     placing: int  # stands for the snapshots that decided its commits
     lanes: int = 0  # and this for the truncates that divided any
-    presumes: bool = False  # some change says that its row was there before
-    needs_key: int | None = None
-    guessed: int | None = None
-    untimed: int | None = None
-    last_chunk: int | None = None
-    landmarks: list[tuple[int, str]] = []  # the positions of its first and last commits, and of those above
+
+
+class Mark(StrEnum):
+    """Kinds of change, of which a segment notes the first and the last."""
+
+    ANY = "any"  # where changes carry their position as text
+    PRESUMES = "presumes"  # it says that its row was there before
+    NEEDS_KEY = "needs_key"
+    GUESSED = "guessed"
+    UNTIMED = "untimed"
+    CHUNK = "chunk"
+
+
+Marks = dict[Mark, list[tuple[int, str | None]]]  # seqs in order, each with its commit's position
+
+
+def spell_note(note: Note, marks: Marks) -> str:
+    lines = (f"{mark} {json.dumps(place)}" for mark, places in marks.items() for place in dict.fromkeys(places))
+    return "\n".join([msgspec.json.encode(note).decode(), *lines])
 
 
 def note_of(segment: Segment) -> Note:
-    return msgspec.json.decode(segment.note, type=Note)
+    return _read_note(segment.note)[0]
+
+
+def marks_of(segment: Segment) -> Marks:
+    return _read_note(segment.note)[1]
+
+
+@lru_cache(maxsize=4096)
+def _read_note(text: str) -> tuple[Note, Marks]:
+    head, *lines = text.split("\n")
+    marks: Marks = {}
+    for mark, _, place in (line.partition(" ") for line in lines):
+        marks.setdefault(Mark(mark), []).append(tuple(json.loads(place)))
+    return msgspec.json.decode(head, type=Note), marks

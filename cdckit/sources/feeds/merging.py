@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from cdckit.model.changes import COMMIT
 from cdckit.model.jit import Ints
-from cdckit.model.timeline import RANKS
+from cdckit.model.timeline import RANKS, STEPS
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import arrow, numbers, sort_order, starts_of
 from cdckit.sources.feeds.conforming import Conformer
@@ -62,8 +62,9 @@ def merge(
     conformer: Conformer,
     spool: Spool,
     write: Callable[[pa.Table, Ints], Segment],
+    after: int,
 ) -> list[Segment]:
-    """`fences` are the commits of segments that stay, which no new one may span. `write` takes rows and steps."""
+    """No new segment spans a commit in `fences`, and steps go on from the seq `after`. `write` takes rows and steps."""
 
     def arranged(low: _Key, high: _Key) -> pa.Table | None:
         parts = [batch.between(low, high) for batch in batches if batch.samples[0] < high and batch.last >= low]
@@ -73,8 +74,10 @@ def merge(
 
     def writes() -> Iterator[Callable[[], Segment]]:
         bounds = sorted({_LOWEST, *_bounds(batches), *((fence, FIRST, FIRST) for fence in fences), _HIGHEST})
-        previous = (-1, 0)  # the commit and step of the last row
-        for rows in spool.in_order(partial(arranged, low, high) for low, high in pairwise(bounds)):
+        previous = divmod(after, STEPS)  # the commit and step of the last row
+        first, last = min(batch.samples[0] for batch in batches), max(batch.last for batch in batches)
+        parts = [(low, high) for low, high in pairwise(bounds) if low <= last and first < high]
+        for rows in spool.in_order(partial(arranged, *part) for part in parts):
             if rows is not None:
                 commits = numbers(rows[COMMIT])
                 is_hlc = conformer.feed.ordering == Ordering.HLC

@@ -12,6 +12,7 @@ from msgspec import Struct
 from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, SAME
 from cdckit.sources.feeds.arrays import Mask, arrow, whole
 from cdckit.sources.feeds.codecs import Codec
+from cdckit.sources.feeds.declared import Declared
 from cdckit.sources.feeds.inference import Sightings, sightings_of
 from cdckit.sources.feeds.nodes import Json
 from cdckit.sources.feeds.records import Channel
@@ -26,7 +27,7 @@ ACTION = "_feed:action"
 EMITTED = "_feed:emitted"  # when the connector sent it
 SHAPE = "_feed:shape"
 RESENT = "_feed:resent"  # 1 if a backfill sent it, 0 if it is an ordinary write, -1 if nothing tells
-RECEIPT = "_feed:receipt"  # of a delete with no position: the same whenever that record is read
+RECEIPT = "_feed:receipt"  # of a record that nothing else tells from its like: the same whenever it is read
 # These two are not stored.
 ARRIVAL = "_feed:arrival"
 TIE = "_feed:tie"  # tells apart messages that have no order among themselves
@@ -115,6 +116,40 @@ class Progress(NamedTuple):
     resolved_on: Channel | None = None
 
 
+class Loss(Struct, frozen=True):
+    """Records that Kafka deleted before they were read."""
+
+    topic: str
+    partition: int
+    offsets: tuple[int, int]  # the first and the last
+    noticed: int  # microseconds
+
+    @property
+    def cause(self) -> str:
+        return "Kafka deleted offsets {:,} to {:,} of {}, partition {}, before they were read".format(
+            *self.offsets, self.topic, self.partition
+        )
+
+
+class Gap(Struct, frozen=True):
+    """Seqs at which a table was not watched. It replaces any gap with the same start."""
+
+    start: int
+    end: int
+    cause: str = ""
+    remedy: str = ""
+
+
+class Watch(NamedTuple):
+    """What a transport knows of a table from its server."""
+
+    feed: Feed
+    table: str
+    declared: Declared | None = None
+    scan: int | None = None  # the mark at which all its rows are sent
+    gap: Gap | None = None
+
+
 class Cell(NamedTuple):
     value: pa.Array
     states: pa.Array
@@ -172,7 +207,7 @@ class Messages:
             self.sightings[name] |= sightings_of(cell.old)
 
 
-Finding = Messages | Notice | Progress
+Finding = Messages | Notice | Progress | Loss | Watch
 
 # Traits of a table
 FULL_BEFORE = "an update carried its whole old row"

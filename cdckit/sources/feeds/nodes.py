@@ -33,9 +33,9 @@ _Result = TypeVar("_Result")
 class Malformed(Exception):
     """A record that cannot be used. Whoever gave it its arrival number can tell where it came from."""
 
-    def __init__(self, problem: str, arrival: int, remedy: str = "Correct or remove it, and capture again.") -> None:
-        super().__init__(f"{problem}. {remedy}")
-        self.arrival = int(arrival)
+    def __init__(self, problem: str, arrival: int, remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy or 'Correct or remove it, and capture again.'}")
+        self.problem, self.arrival, self.remedy = problem, int(arrival), remedy
 
 
 @kernel

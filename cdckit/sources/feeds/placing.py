@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from cdckit.model.changes import TS, TXN_NUMBER
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds.appending import among
 from cdckit.sources.feeds.arrays import arrow, digests, numbers, present, starts_of, whole
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.messages import Ordering, Statement
@@ -18,7 +19,7 @@ from cdckit.sources.feeds.records import FILE_BITS
 FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
 _SKEW = 3600 * 10**6  # more than a connector's clock and its server's will differ by
-_LATE_IN_COMMIT = 1 << 29
+LATE_IN_COMMIT = 1 << 29  # the order of a delete that no message of its key came before
 
 
 class Placer:
@@ -88,7 +89,7 @@ def after_their_rows(
     key: Sequence[str],
     placer: Placer,
     stored_end: int | None,
-    stored_receipts: Ints,
+    stored_receipts: Iterable[Ints],
 ) -> list[pa.Table]:
     """Give each delete that has no position the one just after the message for its key that arrived before it.
 
@@ -112,7 +113,7 @@ def after_their_rows(
     starts = starts_of(keys[order])
     earliest = np.minimum.reduceat(np.where(commits >= 0, commits, 2**63 - 1)[order], np.flatnonzero(starts))
     fallback[order] = np.minimum(fallback, earliest[np.cumsum(starts) - 1] - 1)
-    marks, orders = np.where(alone, fallback, commits[anchors]), np.where(alone, _LATE_IN_COMMIT, orders[anchors] + 1)
+    marks, orders = np.where(alone, fallback, commits[anchors]), np.where(alone, LATE_IN_COMMIT, orders[anchors] + 1)
     places = np.concatenate(
         [numbers(rows[ms.RECEIPT if ms.RECEIPT in rows.schema.names else ms.ARRIVAL]) for rows in deletes] or [keys[:0]]
     )
@@ -122,7 +123,7 @@ def after_their_rows(
     best = np.lexsort((arrivals[:count], apart[:count], receipts))
     new = np.zeros(count, np.bool_)
     new[best[starts_of(receipts[best])]] = True
-    new &= ~(alone[:count] & np.isin(receipts, stored_receipts))
+    new &= ~(alone[:count] & among(receipts, stored_receipts))
     found, start = [], 0
     for rows in deletes:
         mine, start = slice(start, start + len(rows)), start + len(rows)

@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 
+import msgspec
 import numpy as np
 from msgspec import Struct, field, structs
 
@@ -12,6 +13,7 @@ from cdckit.model.jit import Ints
 from cdckit.sources.feeds.nodes import Malformed
 from cdckit.sources.feeds.records import FILE_BITS
 from cdckit.sources.files import InputFile
+from cdckit.store.catalog import Catalog
 
 TAIL = 256  # bytes before the place reached, which must be the same if the file has only grown
 
@@ -38,51 +40,64 @@ class Reading(Struct, array_like=True):
         self.offset, self.tail = offset, zlib.crc32(before[-TAIL:]) if len(before) >= min(offset, TAIL) else -1
 
 
-class Capture(Struct):
+class Capture(Struct, frozen=True):
     settings: str  # the options that decide what is taken from a file
-    tables: list[str] = []
+    tables: tuple[str, ...] = ()
 
 
 class Shelf(Struct):
-    readings: dict[str, Reading] = {}  # by path
-    captures: dict[int, Capture] = {}
+    captures: list[Capture] = []  # each kind once
     stretches: int = 0
+    streamed: tuple[int, int] = (0, 0)  # the stretch and the offset that records from a server have reached
+    heartbeats: tuple[int, ...] = ()  # the earliest and the latest that no connector was there to take
 
 
 class Librarian:
-    """Keeps the shelf during one capture."""
+    """Keeps the shelf and a reading of each file. Each is a bookmark, so a commit writes only those that changed."""
 
-    def __init__(self, shelves: Iterable[Shelf], settings: str) -> None:
-        latest = max(shelves, key=lambda shelf: max(shelf.captures, default=0), default=Shelf())
-        self.shelf = Shelf(dict(latest.readings), dict(latest.captures), latest.stretches)
-        self._number = max(self.shelf.captures, default=0) + 1
-        self._capture = self.shelf.captures[self._number] = Capture(settings)
+    def __init__(self, catalog: Catalog, name: str | None, settings: str) -> None:
+        self._prefix, self._settings = f"feeds {name!r} ", settings
+        saved, decoder = catalog.bookmarks(self._prefix), msgspec.json.Decoder(Reading)
+        self.shelf = msgspec.json.decode(saved.pop("", b"{}"), type=Shelf)
+        self._readings = {path: decoder.decode(content) for path, content in saved.items()}
+        self._by_name: dict[str, dict[str, Reading]] = defaultdict(dict)
+        for path, reading in self._readings.items():
+            self._by_name[reading.name][path] = reading
+        # Of the capture in hand:
+        self._new: dict[str, Reading] = {}
         self._files: dict[int, tuple[InputFile, bool]] = {}  # by stretch, with whether it is text
-        self._by_name: dict[str, list[Reading]] = defaultdict(list)
-        for reading in self.shelf.readings.values():
-            self._by_name[reading.name].append(reading)
         self._earlier: set[int] = set()
 
     def is_done(self, file: InputFile) -> bool:
         """Tells without opening the file."""
-        reading = self.shelf.readings.get(file.identity)
+        reading = self._readings.get(file.identity)
         if reading is None or reading.stamp != file.stamp or not self._alike(reading):
             return False
         self._earlier.add(reading.capture)
         return True
 
     def _alike(self, reading: Reading) -> bool:
-        return self.shelf.captures[reading.capture].settings == self._capture.settings
+        return self.shelf.captures[reading.capture].settings == self._settings
 
     def pass_over(self, file: InputFile) -> None:
-        self.shelf.readings[file.identity] = Reading(file.path.name, (0, 0), file.stamp, self._number)
+        self._new[file.identity] = Reading(file.path.name, (0, 0), file.stamp)
+
+    def allot(self, size: int) -> int:
+        """The first of so many arrival numbers, for input that is in no file."""
+        shelf = self.shelf
+        stretch, offset = shelf.streamed
+        if not stretch or stretch != shelf.stretches or offset + size >= 1 << FILE_BITS:
+            shelf.stretches = stretch = shelf.stretches + 1
+            offset = 0
+        shelf.streamed = stretch, offset + size
+        return (stretch << FILE_BITS) + offset
 
     def open(self, file: InputFile, *, text: bool = True) -> Reading:
         """The reading to go on with. A file of the same name and opening is the same file, wherever it lies now."""
-        head, known = file.head, self.shelf.readings.get(file.identity)
-        candidates = [*([known] if known else []), *self._by_name[file.path.name]]
+        head, known = file.head, self._readings.get(file.identity)
+        candidates = [*([known] if known else []), *self._by_name[file.path.name].values()]
         same = next((r for r in candidates if r.head[0] and r.head[1] == zlib.crc32(head[: r.head[0]])), None)
-        reading = Reading(file.path.name, (len(head), zlib.crc32(head)), file.stamp, self._number)
+        reading = Reading(file.path.name, (len(head), zlib.crc32(head)), file.stamp)
         reading.stretches = list(same.stretches) if same else []
         if same and self._alike(same):
             self._earlier.add(same.capture)
@@ -92,7 +107,7 @@ class Librarian:
             self.shelf.stretches += 1
             reading.stretches.append((same.offset if same else 0, self.shelf.stretches))
         self._files |= {number: (file, text) for _, number in reading.stretches}
-        self.shelf.readings[file.identity] = reading
+        self._new[file.identity] = reading
         return reading
 
     @staticmethod
@@ -100,13 +115,25 @@ class Librarian:
         with file.open(max(reading.offset - TAIL, 0)) as (stream, _):
             return zlib.crc32(stream.read(min(reading.offset, TAIL))) == reading.tail
 
-    def conclude(self, tables: Iterable[str]) -> set[str]:
-        """Note the tables that were found; return them with those of the files that were not read again."""
-        found = set(tables).union(*(self.shelf.captures[number].tables for number in self._earlier))
-        self._capture.tables = sorted(found)
-        used = {self._number, *(reading.capture for reading in self.shelf.readings.values())}
-        self.shelf.captures = {number: capture for number, capture in self.shelf.captures.items() if number in used}
-        return found
+    def tables_of_done(self) -> set[str]:
+        """Of the files that were not read again."""
+        return {table for number in self._earlier for table in self.shelf.captures[number].tables}
+
+    def conclude(self, tables: Iterable[str] | None, *, by_arrival: bool) -> dict[str, bytes]:
+        """End a capture that found these tables, and give the bookmarks to commit. With None, no file counts as read.
+
+        Only a feed that goes `by_arrival` needs each record to keep its number.
+        """
+        new, shelf = {} if tables is None else self._new, self.shelf
+        self._new, self._files, self._earlier = {}, {}, set()
+        if new and (capture := Capture(self._settings, tuple(sorted(tables or ())))) not in shelf.captures:
+            shelf.captures.append(capture)
+        for path, reading in new.items():
+            reading.capture = shelf.captures.index(capture)
+            if not by_arrival:
+                reading.stretches = [(0, number) for _, number in reading.stretches[-1:]]
+            self._readings[path] = self._by_name[reading.name][path] = reading
+        return {self._prefix + path: msgspec.json.encode(each) for path, each in (("", shelf), *new.items())}
 
     def blame(self, error: Malformed) -> BadInput:
         number, offset = divmod(error.arrival, 1 << FILE_BITS)

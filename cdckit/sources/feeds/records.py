@@ -47,6 +47,11 @@ class Channel(NamedTuple):
         return self.topic or self.file
 
     @property
+    def label(self) -> str:
+        """Of its partition."""
+        return f"{self.topic or ''}/{self.partition}" if self.partition >= 0 else ""
+
+    @property
     def stream(self) -> tuple[str, int, str]:
         return self.topic or "", self.partition, "" if self.topic else self.file
 
@@ -99,8 +104,11 @@ class Records:
             codes[rows] = len(channels)
             channel = self.channels.values[self.channels.codes[rows][0]]
             channels.append(channel._replace(partition=int(partitions[rows][0]), first_offset=int(offsets[rows].min())))
-        places = np.where((partitions < 0) | (offsets < 0), -1, partitions << _OFFSET_BITS | offsets)
-        return replace(self, channels=Labels(codes, channels), places=places)
+        return replace(self, channels=Labels(codes, channels), places=self.places_of(partitions, offsets))
+
+    @staticmethod
+    def places_of(partitions: Ints, offsets: Ints) -> Ints:
+        return np.where((partitions < 0) | (offsets < 0), -1, partitions << _OFFSET_BITS | offsets)
 
 
 def is_connect_wrapper(members: Members) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from cdckit.model.changes import COMMIT
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
-from cdckit.sources.feeds.arrays import Mask, arrow, numbers, sort_order, starts_of
+from cdckit.sources.feeds.arrays import Mask, arrow, numbers, present, sort_order, starts_of, whole
 from cdckit.sources.feeds.conforming import Conformer, contents, identities, is_unordered
 from cdckit.sources.feeds.layout import Layout
 from cdckit.sources.feeds.messages import Dialect, Feed
@@ -47,9 +47,13 @@ def _settle(rows: pa.Table, order: Ints, slots: Mask, places: Ints, feed: Feed, 
     subset = rows.take(arrow(tied))
     content = np.where(is_unordered(feed, all_actions[tied]), 0, contents(subset, layout))
     arrivals, creates = all_arrivals[tied], all_actions[tied] == ms.CREATE
-    within = np.lexsort((-arrivals, arrivals >> FILE_BITS, all_emitted[tied], content, creates, slot))
+    files = arrivals >> FILE_BITS
+    if ms.RECEIPT in rows.schema.names:  # a Kafka topic is one file, in however many captures it is read
+        by_offset = present(whole(subset[ms.RECEIPT])) & (all_actions[tied] == ms.SNAPSHOT)
+        files, arrivals = np.where(by_offset, -2, files), np.where(by_offset, numbers(subset[ms.RECEIPT]), arrivals)
+    within = np.lexsort((-arrivals, files, all_emitted[tied], content, creates, slot))
     tied, content, key = tied[within], content[within], identities(subset, layout)[within]
-    actions, emitted, files = all_actions[tied], all_emitted[tied], all_arrivals[tied] >> FILE_BITS
+    actions, emitted, files = all_actions[tied], all_emitted[tied], files[within]
 
     keep = first = starts_of(slot, content, actions == ms.CREATE)
     one, other = np.flatnonzero(first)[:-1], np.flatnonzero(first)[1:]
@@ -68,7 +72,8 @@ def _settle(rows: pa.Table, order: Ints, slots: Mask, places: Ints, feed: Feed, 
     soon = emitted - emitted[_last(first)] < _ONE_DELIVERY
     keep = keep | (anew & soon & (disputed[place] | copied) & (actions < ms.SNAPSHOT))
     if not layout.key:  # equal rows of a snapshot are as many as one file shows
-        occurrence = np.arange(len(tied)) - _last(anew | starts_of(files))
+        records = np.cumsum(starts_of(arrivals[within]) | (files != -2))
+        occurrence = records - records[_last(anew | starts_of(files))]
         distinct = np.zeros(len(tied), np.bool_)
         distinct[np.unique(np.cumsum(anew) << 32 | occurrence, return_index=True)[1]] = True
         keep |= distinct & (actions == ms.SNAPSHOT)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdckit.sources.changefeed import envelopes, shell
 from cdckit.sources.debezium import events, flattened
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding, Progress
+from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding, Messages, Notice
 from cdckit.sources.feeds.nodes import PROBLEMS, Json, Malformed, Members
 from cdckit.sources.feeds.records import Records, is_connect_wrapper, key_members
 from cdckit.sources.options import Options
@@ -35,7 +36,9 @@ def decode(records: Records, options: Options) -> list[Finding]:
             found += events.read(group, members, options)
     found += [finding for group in tombstones for finding in flattened.deletes(group, found)]
     return [
-        each for each in found if isinstance(each, Progress) or not each.table or options.selection.takes(each.table)
+        each
+        for each in found
+        if not isinstance(each, Messages | Notice) or not each.table or options.selection.takes(each.table)
     ]
 
 
@@ -98,10 +101,12 @@ def _unwrapped(records: Records, members: Members) -> Records | None:
 
 
 def _keys(keys: Json) -> Json:
+    return Json.parse(only_structured(keys.strings()), keys.arrivals)
+
+
+def only_structured(keys: pa.Array) -> pa.Array:
     """A key that is not JSON, such as a rerouted topic's plain string, names no columns."""
-    texts = keys.strings()
-    structured = pc.or_(pc.starts_with(texts, "{"), pc.starts_with(texts, "["))
-    return Json.parse(pc.if_else(structured, texts, None), keys.arrivals)
+    return pc.if_else(pc.or_(pc.starts_with(keys, "{"), pc.starts_with(keys, "[")), keys, None)
 
 
 def _kind(records: Records, members: Members, options: Options) -> str:

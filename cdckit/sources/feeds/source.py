@@ -6,35 +6,49 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from cdckit.model.summary import Summary, some_of
-from cdckit.model.timeline import Notation, Source, Span
+from cdckit.model.timeline import STEPS, Notation, Source, Span, seq_of
 from cdckit.sources.debezium import ddl
 from cdckit.sources.debezium.types import declared_by_mysql
 from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds import placing
+from cdckit.sources.feeds.appending import Stored
 from cdckit.sources.feeds.create_table import read_tables
 from cdckit.sources.feeds.declared import Declared, look_up
 from cdckit.sources.feeds.doubts import Doubter
 from cdckit.sources.feeds.facts import Facts
-from cdckit.sources.feeds.layout import note_of
-from cdckit.sources.feeds.messages import Dialect, Feed, Messages, Ordering
+from cdckit.sources.feeds.layout import Marks, marks_of
+from cdckit.sources.feeds.messages import Dialect, Feed, Gap, Messages, Notice, Ordering, Snapshot, Watch
+from cdckit.sources.feeds.placing import Placer
 from cdckit.sources.feeds.spool import Held, Spool
-from cdckit.sources.feeds.tables import Batch, TableUpdate
-from cdckit.sources.feeds.versions import History, history_of
+from cdckit.sources.feeds.stages import Stage
+from cdckit.sources.feeds.strangers import Search
+from cdckit.sources.feeds.tables import Batch, Shelving, TableUpdate
+from cdckit.sources.feeds.versions import History, history_of, widens
 from cdckit.sources.mysql.schema_file import read_schema
 from cdckit.sources.options import Options, SchemaText
 from cdckit.store.segments import Segment
-from cdckit.store.writer import Writer
+from cdckit.store.writer import Update, Writer
 
 _NOTATIONS = {Ordering.HLC: Notation.HLC, Ordering.BINLOG: Notation.FILE_OFFSET}
 
 
 class FeedSource:
+    """It may last through many commits, and then works out again only what each one touches."""
+
     def __init__(self, source: Source, facts: Facts) -> None:
         self.source, self.facts = source, facts
         self._batches: dict[str, list[Batch]] = defaultdict(list)
         self._segments: dict[str, list[Segment]] = defaultdict(list)
         self._prefix = f"{source.name}." if source.name else ""
+        self._schema: SchemaText | None = None
+        self._plans: dict[str, list[Stage]] = {}  # of the tables of which nothing was learnt since
+        self._effects: tuple[object, dict[str, list[ddl.Effect]]] = None, {}
+        self._history = History()
+        self._stored: dict[str, Stored] = {}
+        self._searches: dict[tuple[str, int], Search] = {}
 
     @classmethod
     def new(cls, id: int, feed: Feed, name: str | None) -> "FeedSource":
@@ -47,30 +61,62 @@ class FeedSource:
         table = self.facts.table(messages.table)
         if messages.unplaced:
             table.traits.add(ms.EMPTY_DELETES)
+        snapshots = repr(table.snapshots)
         batch = Batch(held, table.absorb(messages), key=messages.key, unplaced=messages.unplaced)
+        if repr(table.snapshots) != snapshots:
+            self._plans.clear()  # one table's snapshot bears on the others
         self._batches[messages.table].append(batch)
         self.facts.add_channels(messages.channels)
+        if not messages.unplaced and (channel := messages.channels[0]).partition >= 0:
+            commits = Placer(self.facts, messages.table).of_rows(held.read(placing.FIELDS))
+            self.facts.add_marks(channel, int(commits.min()), int(commits.max()))
 
-    def configure(self, options: Options, tables: Collection[str]) -> None:
-        """Apply `key` and `schema` to these tables, which the input holds."""
-        if options.schema:
+    def add_notice(self, notice: Notice) -> None:
+        self.facts.add_notice(notice)
+        self._plans.clear()
+
+    def watch(self, watch: Watch) -> None:
+        table = self.facts.table(watch.table)
+        self._plans.pop(watch.table, None)
+        if watch.declared:
+            self.facts.declared[watch.table] = _joined(self.facts.declared.get(watch.table), watch.declared)
+        if watch.scan is not None:
+            if table.shapes and not watch.gap and self.source.spans:  # its earlier changes came another way
+                cause, start = "nothing was captured between its earlier feed and its scan", self.source.spans[-1].end
+                table.gaps[str(start)] = Gap(start + 1, seq_of(watch.scan), cause, "Give a point before or after that.")
+            table.snapshots[watch.scan] = Snapshot(watch.scan // 1000, set(), set())
+        if watch.gap:
+            table.gaps[str(watch.gap.start)] = watch.gap
+            table.gaps = {start: gap for start, gap in table.gaps.items() if gap.start < gap.end}
+
+    def configure(self, options: Options, tables: Collection[str], *, live: bool) -> None:
+        """Apply `key` and `schema` to these tables, which the input holds. If it is `live`, more may come."""
+        if options.schema and options.schema is not self._schema:
             self.facts.declared |= _read_schema(options.schema, self.facts.feed)
-        for name, table in self.facts.tables.items():
-            columns = {column for shape in table.shapes for column in shape.names}
-            parts = {shape.key_parts for shape in table.shapes}
-            usual = options.key.get("*", ())
-            fits = name in tables and (columns.issuperset(usual) or len(tables) == 1 or len(usual) in parts)
-            named = look_up(name, options.key) or options.key.get(self._prefix + name)
-            table.given_key = named or (usual if fits else ()) or table.given_key
+            self._schema = options.schema
+        for name, table in self.facts.tables.items() if options.key else ():
+            if name not in self._plans or name in self._batches:
+                columns = {column for shape in table.shapes for column in shape.names}
+                parts = {shape.key_parts for shape in table.shapes}
+                usual, alone = options.key.get("*", ()), len(tables) == 1 and not live
+                fits = name in tables and (columns.issuperset(usual) or alone or len(usual) in parts)
+                named = look_up(name, options.key) or options.key.get(self._prefix + name)
+                table.given_key = named or (usual if fits else ()) or table.given_key
 
-    def store(self, writer: Writer, spool: Spool, summary: Summary) -> None:
-        """Write the segments. Nothing shows until `commit`."""
-        for segment in sorted(writer.segments(self.source.id), key=lambda segment: segment.first):
+    def store(self, writer: Writer, spool: Spool, summary: Summary, *, live: bool) -> None:
+        """Write the segments. Nothing shows until the `update` is committed."""
+        self._segments.clear()
+        for segment in writer.segments(self.source.id):
             self._segments[segment.table.removeprefix(self._prefix)].append(segment)
-        effects, plans = ddl.effects(self.facts.statements, self.facts.tables), {}
-        for name in self._names(effects):
-            before = self._segments[name]
-            update = TableUpdate(writer, spool, self.facts, self.source.id, name, self._prefix + name, list(before))
+        if (known := (len(self.facts.statements), len(self.facts.tables))) != self._effects[0]:
+            self._effects = known, ddl.effects(self.facts.statements, self.facts.tables)
+            if self.facts.statements:
+                self._plans.clear()
+        effects, plans = self._effects[1], self._plans
+        for name in (name for name in self._names(effects) if name in self._batches or name not in plans):
+            before, stored = self._segments[name], self._stored.setdefault(name, Stored(writer))
+            place = Shelving(writer, self.source.id, self._prefix + name, stored, live)
+            update = TableUpdate(place, spool, self.facts, name, list(before))
             plans[name] = update.run(self._batches.pop(name, []), effects.get(name, ()))
             self._segments[name] = update.segments
             if added := _count(update.segments) - _count(before):
@@ -79,18 +125,17 @@ class FeedSource:
                     taken = min(added[op], fewer)
                     added[op], fewer = added[op] - taken, fewer - taken
                 summary.tables[self._prefix + name].update(+added)
-        history = history_of(self.facts, plans, self._segments, self._prefix)
+        history = self._history = history_of(self.facts, plans, self._segments, self._prefix, self._history)
         self.source = self._described(history)
-        self.source = replace(
-            self.source, doubts=tuple(Doubter(self.facts, self.source, writer, spool).doubts(history))
-        )
+        doubter = Doubter(self.facts, self.source, writer, spool, self._searches if live else None)
+        self.source = replace(self.source, doubts=tuple(doubter.doubts(history)))
         unnamed = {v.name for v in self.source.versions if any(v.columns[p].hidden for p in v.key_positions)}
         if unnamed:
             summary.notes.append(f"The feed does not name the key of {some_of(unnamed)}. Pass key (--key) to see it.")
 
-    def commit(self, writer: Writer) -> None:
+    def update(self) -> Update:
         segments = [segment for segments in self._segments.values() for segment in segments]
-        writer.commit(self.source, msgspec.json.encode(self.facts), segments)
+        return self.source, msgspec.json.encode(self.facts), segments
 
     def _names(self, effects: dict[str, list[ddl.Effect]]) -> list[str]:
         """The schema-change topic tells of every table, but only those whose own topic was captured have rows."""
@@ -104,7 +149,12 @@ class FeedSource:
     def _described(self, history: History) -> Source:
         segments = [segment for segments in self._segments.values() for segment in segments]
         changes, facts = history.schema_changes, self.facts
-        seqs = [*(seq for s in segments for seq in (s.first, s.last)), *(change.seq for change in changes)] or [0]
+        seqs = [*(seq for s in segments for seq in (s.first, s.last)), *(change.seq for change in changes)]
+        if facts.feed.kind == ms.CHANGEFEED:  # a scan or a gap may lie past the last change
+            seqs += [seq_of(mark) for table in facts.tables.values() for mark in table.snapshots]
+            seqs += [gap.start for table in facts.tables.values() for gap in table.gaps.values()]
+            seqs += [seq_of(hole.after) for hole in facts.holes if hole.after]
+        seqs = seqs or [0]
         times = [*(ts for s in segments for ts in (s.first_ts, s.last_ts)), *(change.ts for change in changes)]
         timed = [ts for ts in times if ts is not None]
         clocks = [clock for clock in ms.CLOCKS if any(clock in table.traits for table in facts.tables.values())]
@@ -117,9 +167,31 @@ class FeedSource:
             spans=(Span(min(seqs), max(seqs), min(timed, default=None), max(timed, default=None)),),
             versions=tuple(chapter.version for chapters in history.lives.values() for chapter in chapters),
             schema_changes=tuple(changes),
-            landmarks=tuple(dict(mark for segment in segments for mark in note_of(segment).landmarks).items()),
+            landmarks=tuple(_landmarks(history).items()) if self.source.notation == Notation.LISTED else (),
             resolved=min(facts.resolved.values(), default=None),
         )
+
+
+def _landmarks(history: History) -> dict[int, str]:
+    """The positions at which a version's changes, or one kind of them, begin and end."""
+    found: dict[int, str] = {}
+    for chapter in (chapter for chapters in history.lives.values() for chapter in chapters):
+        firsts, lasts = Marks(), Marks()
+        for marks in map(marks_of, chapter.segments):
+            firsts, lasts = marks | firsts, lasts | marks
+        places = (place for mark in firsts for place in (firsts[mark][0], lasts[mark][-1]))
+        found |= {seq // STEPS: position for seq, position in places if position}
+    return found
+
+
+def _joined(old: Declared | None, new: Declared) -> Declared:
+    """A definition for all of a table's past. A column whose type changed is left to its values."""
+    fields = (old.fields if old else {}) | new.fields
+    for name, field in old.fields.items() if old else ():
+        was, now = field.codec, fields[name].codec
+        if was != now and not (was and now and widens(was.type, now.type)):
+            fields[name] = structs.replace(fields[name], codec=None)
+    return structs.replace(new, fields=fields)
 
 
 def _count(segments: list[Segment]) -> Counter[str]:

@@ -7,6 +7,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,7 +45,10 @@ class Spool:
     def in_order(self, jobs: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
         """Run jobs on the workers, taking on only a few ahead of their results."""
         running: deque[Future[_Result]] = deque()
-        for job in jobs:
+        jobs = iter(jobs)
+        if len(first := list(islice(jobs, 2))) == 1:  # a thread would cost more than a small job does
+            yield first.pop()()
+        for job in chain(first, jobs):
             running.append(self.workers.submit(job))
             while running and (len(running) > WORKERS or running[0].done()):
                 yield running.popleft().result()

@@ -200,6 +200,8 @@ class _Walk:
     def _all_families(self, declared: Declared) -> dict[str | None, dict[str, Codec | None]]:
         """A family that is NULL in every row sends nothing. If family 0 is in sight, the others are taken to be."""
         families = dict(self._columns)
+        if self._table.snapshots and not any(families.values()) and self._feed.kind == ms.CHANGEFEED:
+            return {None: dict.fromkeys(declared.fields)}  # its scan found no row
         if declared.families and next(iter(declared.families)) in families:
             seen = {name for members in families.values() for name in members}
             for family, names in declared.families.items():

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,11 +17,12 @@ from cdckit.model.timeline import STEPS
 from cdckit.sources.debezium.ddl import Effect
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import placing
-from cdckit.sources.feeds.arrays import Mask, arrow, groups_of, numbers
+from cdckit.sources.feeds.appending import Stored, among
+from cdckit.sources.feeds.arrays import Mask, arrow, groups_of, numbers, present, whole
 from cdckit.sources.feeds.conforming import Conformer, Typed, as_messages
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.finishing import finish
-from cdckit.sources.feeds.layout import Note, note_of
+from cdckit.sources.feeds.layout import Note, note_of, spell_note
 from cdckit.sources.feeds.merging import Sorted, merge
 from cdckit.sources.feeds.messages import Dialect, Ordering
 from cdckit.sources.feeds.runs import Sighting, add_runs
@@ -32,6 +32,7 @@ from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
 _BATCH_BYTES = 16 << 20
+CROWDED = 4096  # rows that cost more to rewrite than a file costs to write
 
 
 class Batch(NamedTuple):
@@ -44,32 +45,27 @@ class Batch(NamedTuple):
     unplaced: bool = False
 
 
+class Shelving(NamedTuple):
+    """Where a table's segments go."""
+
+    writer: Writer
+    source: int
+    table: str
+    stored: Stored
+    live: bool  # many small captures are to come
+
+
 class TableUpdate:
-    def __init__(
-        self,
-        writer: Writer,
-        spool: Spool,
-        facts: Facts,
-        source: int,
-        name: str,
-        stored_as: str,
-        segments: list[Segment],
-    ) -> None:
-        self._writer, self._spool, self._facts, self._source = writer, spool, facts, source
-        self._name, self._stored_as, self._table = name, stored_as, facts.table(name)
-        self._placer, self._notes = (
-            placing.Placer(facts, name),
-            {segment.path: note_of(segment) for segment in segments},
-        )
+    def __init__(self, place: Shelving, spool: Spool, facts: Facts, name: str, segments: list[Segment]) -> None:
+        self._place, self._writer, self._spool, self._facts = place, place.writer, spool, facts
+        self._name, self._table, self._placer = name, facts.table(name), placing.Placer(facts, name)
         self.segments = segments
 
     def run(self, batches: list[Batch], effects: Sequence[Effect]) -> list[Stage]:
         if batches and self._facts.feed.ordering == Ordering.SEQUENCE:
             self._placer.settle(self._with_contemporaries(batches))
         batches = self._placed(batches)
-        moved = any(
-            self._notes[segment.path].placing != self._placer.stamp(segment.last_ts) for segment in self.segments
-        )
+        moved = any(note_of(segment).placing != self._placer.stamp(segment.last_ts) for segment in self.segments)
         if moved or not add_runs(self._table, self._sightings(batches)):
             batches, self._table.runs = batches + self._unstore(self.segments), []
             add_runs(self._table, self._sightings(batches))
@@ -109,11 +105,18 @@ class TableUpdate:
         deletes = [batch for batch in deletes if set(key) <= set(batch.held.names)]
         narrow = (b.held.read([*key, *placing.FIELDS, ms.ARRIVAL]) for b in others if set(key) <= set(b.held.names))
         end = self.segments[-1].last // STEPS if self.segments else None
-        stored = (self._writer.read(s, [ms.RECEIPT])[ms.RECEIPT] for s in self.segments if ms.RECEIPT in s.fields)
-        receipts = np.concatenate([np.zeros(0, np.int64), *(each.drop_null().to_numpy() for each in stored)])
-        placed = placing.after_their_rows([b.held.read() for b in deletes], narrow, key, self._placer, end, receipts)
-        return others + [
-            b._replace(held=Held(self._spool, rows)) for b, rows in zip(deletes, placed, strict=True) if len(rows)
+        receipts = self._place.stored.receipts(self.segments)
+        waiting = [batch.held.read() for batch in deletes]
+        placed = placing.after_their_rows(waiting, narrow, key, self._placer, end, receipts.values())
+        # Where a delete is read again, the place that it is given now replaces the one that it has.
+        again = np.sort(np.concatenate([numbers(rows[ms.RECEIPT]) for rows in placed]))
+        holders = [
+            each for each in self.segments if each.path in receipts and among(again, [receipts[each.path]]).any()
+        ]
+        return [
+            *others,
+            *self._unstore(self._with_neighbours(holders), again),
+            *(b._replace(held=Held(self._spool, rows)) for b, rows in zip(deletes, placed, strict=True) if len(rows)),
         ]
 
     def _sightings(self, batches: list[Batch]) -> Iterator[Sighting]:
@@ -133,7 +136,7 @@ class TableUpdate:
                 yield batch.shape, np.array([commits.min(), commits.max()]) if alone else commits
 
     def _is_stale(self, segment: Segment, stages: list[Stage], number: int) -> bool:
-        note, stage = self._notes[segment.path], stages[number]
+        note, stage = note_of(segment), stages[number]
         opens = stage.seq if segment.first // STEPS == stage.commit else None
         crossed = any(
             later.commit <= segment.last // STEPS for later in stages[number + 1 : number + 2] if later.lane == 0
@@ -158,10 +161,14 @@ class TableUpdate:
         self.segments = [segment for segment in self.segments if segment.path not in taken]
         return list(taken.values())
 
-    def _unstore(self, segments: list[Segment]) -> list[Batch]:
+    def _unstore(self, segments: list[Segment], but_receipts: Ints | None = None) -> list[Batch]:
         def read(segment: Segment) -> list[Batch]:
-            layout = self._facts.layouts[self._notes[segment.path].layout]
-            found = as_messages(self._writer.read(segment), layout, self._table)
+            stored = self._writer.read(segment)
+            if but_receipts is not None and ms.RECEIPT in segment.fields:
+                receipts = whole(stored[ms.RECEIPT])
+                stored = stored.filter(arrow(~(present(receipts) & among(numbers(receipts), [but_receipts]))))
+            layout = self._facts.layouts[note_of(segment).layout]
+            found = as_messages(stored, layout, self._table)
             return [Batch(Held(self._spool, rows), shape, typed) for rows, shape, typed in found]
 
         return [b for batches in self._spool.in_order(partial(read, s) for s in self._take(segments)) for b in batches]
@@ -189,21 +196,42 @@ class TableUpdate:
                 pieces.append((number, Sorted.of(conformed, self._spool)))
         return pieces
 
+    def _started_over(self, stage: Stage) -> bool:
+        snapshot = None if stage.layout.key or stage.snapshot is None else self._table.snapshots.get(stage.snapshot)
+        return snapshot is not None and (len(snapshot.firsts) > 1 or len(snapshot.lasts) > 1)
+
     def _one_attempt(self, rows: pa.Table, stage: Stage) -> Mask:
         """A snapshot of a quiet database that starts over has the same position. Equal rows would then add up."""
         snapshot, emitted = self._table.snapshots[stage.snapshot or 0], numbers(rows[ms.EMITTED])
         end = min(snapshot.lasts, default=2**63 - 1)
         start = max((first for first in snapshot.firsts if first <= end), default=0)
-        if len(snapshot.firsts) < 2 and len(snapshot.lasts) < 2:
+        if not self._started_over(stage):
             return np.ones(len(rows), np.bool_)
         return np.asarray((numbers(rows[ms.ACTION]) != ms.SNAPSHOT) | ((start <= emitted) & (emitted <= end)))
 
     def _merge(self, pieces: list[Sorted], stages: list[Stage], number: int, stored: list[Segment]) -> None:
-        stage, ranges = stages[number], [(piece.samples[0][0], piece.last[0]) for piece in pieces]
+        stage = stages[number]
         conformer, layout = self._conformer(stage), self._facts.layout_number(stage.layout)
+        if stored and stage.layout.key and ms.EMPTY_DELETES in self._table.traits:
+            pieces = self._filtered(pieces, [self._not_erased(stored, each.held.read(), conformer) for each in pieces])
+        if not pieces:
+            return
+        first, ranges = min(piece.samples[0][0] for piece in pieces), [(p.samples[0][0], p.last[0]) for p in pieces]
         overlapping = (s for s in stored if any(s.first // STEPS <= b and a <= s.last // STEPS for a, b in ranges))
         paths = {segment.path for segment in stored}
-        touched = self._take(segment for segment in self._with_neighbours(overlapping) if segment.path in paths)
+        touched = [s for s in self._with_neighbours(overlapping) if s.path in paths and s.last // STEPS >= first]
+        fences = []
+        if self._place.live and sum(segment.rows for segment in touched) >= CROWDED:
+            # The next late input is likely to be as recent as this, so keep the old rows out of its way.
+            fences, ending = [first], [segment for segment in touched if segment.last // STEPS == first]
+            if sum(segment.rows for segment in ending) >= CROWDED and not self._started_over(stage):
+                new = [self._place.stored.behind(ending, piece.held.read(), conformer) for piece in pieces]
+                if all(mask is not None for mask in new):
+                    pieces, touched, fences = self._filtered(pieces, new), touched[len(ending) :], [first + 1]
+        else:
+            self._place.stored.forget_endings()
+        self._take(touched)
+        staying = [segment for segment in self.segments if segment.path in paths]
 
         def reopen(segment: Segment) -> Sorted:
             rows = conformer.reopen(self._writer.read(segment))
@@ -212,17 +240,33 @@ class TableUpdate:
             return Sorted.of(rows, self._spool)
 
         def write(rows: pa.Table, steps: Ints) -> Segment:
-            note = Note(layout, None, 0, lanes=sum(other.lane for other in stages))
-            batch = finish(rows, steps, conformer, stage, stages[number - 1] if number else None, note)
-            segment = self._writer.write(self._source, self._stored_as, batch)
-            note.placing = self._placer.stamp(segment.last_ts)
-            return replace(segment, note=msgspec.json.encode(note).decode())
+            batch, marks = finish(rows, steps, conformer, stage, stages[number - 1] if number else None)
+            segment = self._writer.write(self._place.source, self._place.table, batch)
+            opens = stage.seq if segment.first // STEPS == stage.commit else None
+            note = Note(layout, opens, self._placer.stamp(segment.last_ts), sum(other.lane for other in stages))
+            return replace(segment, note=spell_note(note, marks))
 
         pieces = [*self._spool.in_order(partial(reopen, segment) for segment in touched), *pieces]
-        fences = [segment.first // STEPS for segment in self.segments if segment.path in paths]
-        self.segments += merge(
-            [piece for piece in pieces if piece.samples], fences, stage, conformer, self._spool, write
-        )
+        fences += [segment.first // STEPS for segment in staying]
+        after = max((segment.last for segment in staying if segment.last // STEPS <= first), default=-1)
+        if pieces := [piece for piece in pieces if piece.samples]:
+            self.segments += merge(pieces, fences, stage, conformer, self._spool, write, after)
+
+    def _not_erased(self, stored: list[Segment], rows: pa.Table, conformer: Conformer) -> Mask:
+        """A row cannot be deleted twice, so such a delete with no position is a repeat."""
+        alone: Mask = (numbers(rows[ms.ACTION]) == ms.ERASE) & (numbers(rows[ms.ORDER]) == placing.LATE_IN_COMMIT)
+        if alone.any():
+            alone[alone] = self._place.stored.already_erased(stored, rows.filter(arrow(alone)), conformer)
+        return ~alone
+
+    def _filtered(self, pieces: list[Sorted], masks: Sequence[Mask | None]) -> list[Sorted]:
+        kept = []
+        for piece, mask in zip(pieces, masks, strict=True):
+            if mask is None or mask.all():
+                kept.append(piece)
+            elif mask.any():
+                kept.append(Sorted.of(piece.held.read().filter(arrow(mask)), self._spool))
+        return kept
 
 
 def _coalesced(batches: list[Batch]) -> Iterator[list[Batch]]:

@@ -27,6 +27,7 @@ class Chapter:
     stage: Stage
     version: Version
     segments: list[Segment]
+    parent: Version | None  # the version before
 
 
 @dataclass
@@ -36,8 +37,10 @@ class History:
 
 
 def history_of(
-    facts: Facts, plans: Mapping[str, list[Stage]], segments: Mapping[str, list[Segment]], prefix: str
+    facts: Facts, plans: Mapping[str, list[Stage]], segments: Mapping[str, list[Segment]], prefix: str, last: History
 ) -> History:
+    """A stage that is not planned anew keeps the version that it had in the `last` history."""
+    known = {id(chapter.stage): chapter for chapters in last.lives.values() for chapter in chapters}
     history, bearers, ids = History(), dict[str, Chapter](), count(1)
     turns = [
         (stage, name, later.seq if later else NEVER)
@@ -53,8 +56,10 @@ def history_of(
             bearers.pop(name, None)
             if (mine or not stage.gone) and stage.layout.columns:
                 blank = Version(before.version.table_id if before else next(ids), prefix + name, stage.seq, end, ())
-                version = _version(blank, facts, name, stage, before, history)
-                bearers[name] = Chapter(name, stage, version, mine)
+                was, parent = known.get(id(stage)), before.version if before else None
+                same = was and was.parent is parent and was.version.table_id == blank.table_id
+                version = was.version if was and same else _version(blank, facts, name, stage, before, history)
+                bearers[name] = Chapter(name, stage, version, mine, parent)
                 history.lives.setdefault(version.table_id, []).append(bearers[name])
             if (chapter := bearers.get(name) or before) and (change := _schema_change(chapter, stage, before, mine)):
                 history.schema_changes.append(change)
@@ -96,7 +101,7 @@ def _version(
         elif before and name in layout.unsent and name not in before.stage.layout.unsent:
             inherited = Inherited.UNKNOWN
         elif kept and inherited in (None, Inherited.KEPT):
-            lossless = inherited or stage.effect or _widens(kept.type, codec.type)
+            lossless = inherited or stage.effect or widens(kept.type, codec.type)
             inherited = Inherited.KEPT if lossless else Inherited.UNKNOWN
         elif inherited != Inherited.UNKNOWN:
             # Without DDL, a column that comes as another goes may be the same one, renamed.
@@ -157,7 +162,7 @@ def _added_default(facts: Facts, table: str, stage: Stage, name: str, codec: Cod
         return None
 
 
-def _widens(old: str, new: str) -> bool:
+def widens(old: str, new: str) -> bool:
     if old == new or (old, new) in (
         ("FLOAT", "DOUBLE"),
         ("VARCHAR", "JSON"),

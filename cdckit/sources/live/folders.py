@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cdckit.model.errors import BadInput, BadQuery
 from cdckit.sources.capture import NothingFound, capture_files
+from cdckit.sources.feeds.capture import FeedCapture
 from cdckit.sources.files import STDIN, InputFile, Location, find_files
 from cdckit.sources.live.session import FOLLOWING, Session
 from cdckit.store.urls import is_url, shown
@@ -29,12 +30,13 @@ def follow(session: Session, locations: Sequence[Location]) -> None:
             find_files(location, Path(os.devnull))  # refuses a misspelt name
     session.connected()
     seen: _Stamps = {}
+    feed = FeedCapture(session.writer, session.options, live=True)
     while not session.stopping:
         files, stamps = _look(locations)
         if changed := [file for file in files if seen.get(file.identity) != file.stamp]:
             try:
                 with suppress(NothingFound):
-                    capture_files(session.writer, changed, session.options, session.summary)
+                    capture_files(session.writer, changed, session.options, session.summary, feed)
             except BadInput:
                 session.wait(_SETTLE_SECONDS)
                 now = _look(locations)[1]

@@ -1,0 +1,32 @@
+"""Doubts from what a live source could not give: Kafka offsets that had expired, and times when no feed ran."""
+
+from collections.abc import Iterator, Sequence
+
+from cdckit.model.timeline import seq_of
+from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds.facts import Facts
+from cdckit.sources.feeds.versions import Chapter
+
+Reason = tuple[int, int, str, str]  # start, end, cause and remedy
+
+_REMEDIES = {
+    ms.CHANGEFEED: "Capture a new feed with an initial scan into a new store.",
+    ms.DEBEZIUM: "Have the connector take a new snapshot, and capture that.",
+}
+
+
+def gaps_of(facts: Facts, chapters: Sequence[Chapter]) -> Iterator[Reason]:
+    """The chapters are those of one generation."""
+    stage, start, end = chapters[0].stage, chapters[0].version.start, chapters[-1].version.end
+    tables = [facts.table(name) for name in dict.fromkeys(chapter.table for chapter in chapters)]
+    for gap in (gap for table in tables for gap in table.gaps.values()):
+        yield max(start, gap.start), min(end, gap.end), gap.cause, gap.remedy
+    topics = {topic for table in tables for topic, _, _ in table.streams}
+    scan = tables[0].snapshots.get(stage.commit if stage.snapshot is None else stage.snapshot)
+    for hole in facts.holes:
+        loss = hole.loss
+        holds_ddl = facts.feed.identity == f"Debezium {loss.topic}"
+        # A snapshot that began among the lost records lacks rows.
+        follows = hole.before is not None and stage.commit > hole.before
+        if (loss.topic in topics or holds_ddl) and not (follows or (scan and (scan.ts or 0) > loss.noticed)):
+            yield max(start, seq_of(hole.after)), end, loss.cause, _REMEDIES[facts.feed.kind]
