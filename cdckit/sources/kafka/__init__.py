@@ -1,0 +1,1 @@
+"""Debezium and changefeed topics, read from Kafka."""
