@@ -20,7 +20,7 @@ from cdckit.sources.mysql.definitions import ColumnDefinition, TableDefinition, 
 from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql.tokens import ANSI_QUOTES, ParseError, Tokens
 
-__all__ = ["Batch", "DumpPosition", "DumpedTable", "is_dump", "read_position", "read_tables"]
+__all__ = ["ENGINES_WITHOUT_ROWS", "Batch", "DumpPosition", "DumpedTable", "is_dump", "read_position", "read_tables"]
 
 BLOCK = 32 << 20
 
@@ -30,7 +30,7 @@ _INSERT = re.compile(rb"""(?:INSERT|REPLACE) (?:[^`"\n]|`[^`\n]*`|"[^"\n]*")*? V
 _ROW_LINE = re.compile(rb"INSERT |REPLACE |\(")
 _ROWS_FOLLOW = re.compile(rb"-- Dumping data for table |LOCK TABLES .* WRITE|/\*!40000 ALTER TABLE .* DISABLE KEYS")
 _SETTING = re.compile(rb"(?i)/\*!\d+ SET (NAMES|character_set_client|TIME_ZONE|@OLD_SQL_MODE|SQL_MODE)[ =]+'?([^\s']+)")
-_ENGINES_WITHOUT_ROWS = frozenset({"mrg_myisam", "merge", "federated"})
+ENGINES_WITHOUT_ROWS = frozenset({"mrg_myisam", "merge", "federated"})
 _CUT_SHORT = "the dump is cut short. Copy it again, or dump again and check that the command succeeds."
 _USE_UTF8 = "Dump again with `--default-character-set=utf8mb4`."
 
@@ -138,7 +138,7 @@ class _Reader:
         if self.wanted(name):
             self.schema.run(sql)
             definition = self.schema.tables.pop(name)
-            if definition.engine not in _ENGINES_WITHOUT_ROWS:
+            if definition.engine not in ENGINES_WITHOUT_ROWS:
                 self.table = _Table(name, definition)
 
     def _name(self, tokens: Tokens) -> TableName:

@@ -13,7 +13,7 @@ from cdckit.sources.dump.lines import Lines
 # What comes next: a statement, a row of the current one, or something that no dump has there.
 BETWEEN, WITHIN, MALFORMED = range(3)
 
-_MOST_CELLS = 1 << 22
+MOST_CELLS = 1 << 22
 _OPEN, _CLOSE, _APOSTROPHE, _SEMICOLON, _UNDERSCORE, _X, _N = b"()';_xN"
 _UNESCAPED = np.arange(256, dtype=np.uint8)
 _UNESCAPED[list(b"0bnrtZ")] = list(b"\0\b\n\r\t\x1a")
@@ -43,7 +43,7 @@ class Cells(NamedTuple):
 def read_cells(lines: Lines, opening: bytes, width: int, state: int) -> tuple[Cells, int]:
     """Take rows from the current block, for as long as its statements start with `opening`."""
     data = np.frombuffer(lines.buffer, np.uint8, lines.end)
-    capacity = min(_MOST_CELLS, lines.end - lines.at) // max(width, 1) + 1
+    capacity = min(MOST_CELLS, lines.end - lines.at) // max(width, 1) + 1
     starts, lengths = allocate(16 * width * capacity).view(np.int64).reshape(2, width, capacity)
     rows, lines.at, state = _scan(data, lines.at, np.frombuffer(opening, np.uint8), state, starts, lengths)
     return Cells(data, starts[:, :rows], lengths[:, :rows]), state

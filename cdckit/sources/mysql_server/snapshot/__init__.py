@@ -1,0 +1,6 @@
+"""Read a server's tables, each exactly as it was at a known binlog position, without getting in its writers' way."""
+
+from cdckit.sources.mysql_server.snapshot.dictionary import list_tables
+from cdckit.sources.mysql_server.snapshot.tables import Interrupted, SnapshotTable, read_tables
+
+__all__ = ["Interrupted", "SnapshotTable", "list_tables", "read_tables"]

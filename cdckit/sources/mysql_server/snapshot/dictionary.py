@@ -1,0 +1,79 @@
+"""What a server says of its tables."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from pymysql import Connection
+
+from cdckit.model.errors import SourceError
+from cdckit.sources.dump.reader import ENGINES_WITHOUT_ROWS
+from cdckit.sources.live.address import Address
+from cdckit.sources.mysql.alter import Mismatch
+from cdckit.sources.mysql.charsets import decode
+from cdckit.sources.mysql.definitions import TableDefinition, TableName
+from cdckit.sources.mysql.schema_file import Schema
+from cdckit.sources.mysql.tokens import ParseError
+from cdckit.sources.mysql_server.connection import ask, quoted, server_session
+
+Wanted = Callable[[TableName], bool]
+
+SYSTEM_DATABASES = ("mysql", "sys", "information_schema", "performance_schema")
+
+_SCHEMA_COLUMNS = ("SCHEMA_NAME", "TRIGGER_SCHEMA", "TABLE_SCHEMA", "ROUTINE_SCHEMA")
+_ROUTINES = (
+    "SELECT 'CREATE TRIGGER t BEFORE INSERT ON ', EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, "
+    "CONCAT(' FOR EACH ROW ', ACTION_STATEMENT) FROM information_schema.TRIGGERS WHERE {TRIGGER_SCHEMA}",
+    "SELECT 'CREATE VIEW ', TABLE_SCHEMA, TABLE_NAME, CONCAT(' AS ', VIEW_DEFINITION) "
+    "FROM information_schema.VIEWS WHERE {TABLE_SCHEMA}",
+    "SELECT CONCAT('CREATE ', ROUTINE_TYPE, ' '), ROUTINE_SCHEMA, ROUTINE_NAME, CONCAT('() ', ROUTINE_DEFINITION) "
+    "FROM information_schema.ROUTINES WHERE {ROUTINE_SCHEMA}",
+)
+
+
+def within(column: str, address: Address, connection: Connection) -> str:
+    """A condition for the URL's database or, if it names none, for all but the server's own."""
+    if address.path:
+        return f"{column} = {connection.escape(address.path)}"
+    return f"{column} NOT IN {SYSTEM_DATABASES}"
+
+
+def list_tables(connection: Connection, address: Address, wanted: Wanted) -> dict[TableName, str]:
+    """The tables that the account can see and that hold rows of their own, with their engines."""
+    rows = ask(
+        connection,
+        "SELECT TABLE_SCHEMA, TABLE_NAME, LOWER(COALESCE(ENGINE, '')) FROM information_schema.TABLES "
+        f"WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') AND {within('TABLE_SCHEMA', address, connection)}",
+    )
+    engines = {TableName(database, table): engine for database, table, engine in sorted(rows)}
+    return {name: engine for name, engine in engines.items() if engine not in ENGINES_WITHOUT_ROWS and wanted(name)}
+
+
+def define(connection: Connection, name: TableName) -> TableDefinition:
+    connection.use_unicode = False  # a binary column's default is raw bytes
+    try:
+        sql = decode(ask(connection, f"SHOW CREATE TABLE {quoted(name)}")[0][1], "utf8mb4")
+    finally:
+        connection.use_unicode = True
+    schema = Schema(replace(server_session(connection), database=name.database, time_zone="+00:00"))
+    try:
+        schema.run(sql)
+        return next(iter(schema.tables.values()))
+    except (ParseError, Mismatch, StopIteration) as problem:
+        raise SourceError(f"The definition of {name} cannot be read: {problem}. Exclude the table.") from None
+
+
+def surroundings(connection: Connection, address: Address) -> Schema:
+    """The databases' character sets, and whichever triggers, views and routines the account may read."""
+    schema, server = Schema(server_session(connection)), server_session(connection)
+    conditions = {column: within(column, address, connection) for column in _SCHEMA_COLUMNS}
+    columns = "SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME"
+    listed = ask(connection, f"SELECT {columns} FROM information_schema.SCHEMATA WHERE {conditions['SCHEMA_NAME']}")
+    for database, charset, collation in listed:
+        schema.run(f"CREATE DATABASE {quoted(database)} CHARACTER SET {charset} COLLATE {collation}")
+    for question in _ROUTINES:
+        for opening, database, name, body in ask(connection, question.format_map(conditions)):
+            schema.session = replace(server, database=database)
+            with suppress(ParseError):
+                schema.run(f"{opening}{quoted(TableName(database, name))}{body or ''}")
+    return schema
