@@ -40,6 +40,8 @@ def read_parquet(path: Path | pa.NativeFile, fields: list[str] | None = None) ->
 
 
 def _candidates(type: pa.DataType) -> tuple[str, ...]:
+    if type in (pa.uint32(), pa.uint64()):  # Spark cannot read these when they are split
+        return _DELTA, _PLAIN
     if _is_stored_as_integer(type):
         return _SPLIT, _DELTA
     if pa.types.is_floating(type):
