@@ -22,7 +22,7 @@ def assert_same(ours, theirs, method, *arguments, **options):
             return None
         found = getattr(theirs, method)(*arguments, **options).toArrow()
         assert found.column_names == expected.column_names
-        wanted, got = _rows(expected), _rows(found)
+        wanted, got = rows_of(expected), rows_of(found)
         if wanted != got:
             pytest.fail(describe(found.column_names, [*(wanted - got).elements()], [*(got - wanted).elements()]))
         if method == "changes":
@@ -30,7 +30,7 @@ def assert_same(ours, theirs, method, *arguments, **options):
         return len(found)
 
 
-def _rows(table):
+def rows_of(table):
     return Counter(zip(*(map(_plain, column.to_pylist()) for column in table.columns), strict=True))
 
 

@@ -42,7 +42,6 @@ def start(folder, master="local-cluster[2,1,1024]"):
 
 @pytest.fixture(scope="package")
 def spark(tmp_path_factory):
-    pytest.importorskip("pyspark")
     session = start(tmp_path_factory.mktemp("spark"))
     yield session
     session.stop()

@@ -15,6 +15,24 @@ from tests.spark.comparing import assert_same
 from tests.test_cases import CASES, GROUPS
 
 EVERY_CASE = [f"{group}/{folder.name}" for group in GROUPS for folder in sorted((CASES / group).iterdir())]
+HARDEST = [
+    ("binlog/cascades_mysql84", "items", "changes diff"),
+    ("binlog/ddl_columns", "items", "as_of changes versions"),
+    ("binlog/ddl_keys_and_volatile_defaults", "numbered", "partial"),
+    ("binlog/ddl_keys_and_volatile_defaults", "tags", "as_of"),
+    ("binlog/ddl_tables", "backup", "versions"),
+    ("binlog/dump_after_log", "items", "as_of"),
+    ("binlog/midlife_with_schema", "queue", "diff"),
+    ("binlog/row_image_minimal_noblob", "items", "changes"),
+    ("binlog/types_numbers", "ints", "changes"),
+    ("binlog/types_times", "moments", "versions"),
+    ("binlog/types_times", "spans", "diff"),
+    ("changefeed/types-full-table-name", "ledger", "versions"),
+    ("changefeed/webhook-families", "lockers", "as_of flat"),
+    ("debezium/mysql-partitions-truncate", "stock", "changes"),
+    ("debezium/postgres-types", "kinds", "as_of"),
+    ("yugabyte/grpc-change-cells", "drones", "as_of"),
+]
 
 
 def captured(case, path):
@@ -42,8 +60,14 @@ def questions(table):
     }
 
 
-@pytest.mark.skipif(os.environ.get("CDCKIT_SPARK") != "all", reason="takes many minutes; set CDCKIT_SPARK=all")
-@pytest.mark.parametrize("case", EVERY_CASE)
+@pytest.mark.parametrize(("case", "name", "asked"), HARDEST)
+def test_the_hardest_questions(case, name, asked, spark, tmp_path):
+    table = captured(case, tmp_path).table(name)
+    for question in asked.split():
+        assert assert_same(table, cdckit.open(tmp_path, engine=spark).table(name), *questions(table)[question])
+
+
+@pytest.mark.parametrize("case", EVERY_CASE if os.environ.get("CDCKIT_SPARK") == "all" else [])
 def test_every_question(case, spark, tmp_path):
     store = captured(case, tmp_path)
     for name, *_ in store.tables().fetchall():

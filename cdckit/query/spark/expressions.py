@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.generator import Generator
 
+from cdckit.query import quoting
 from cdckit.query.spark import spelling
 from cdckit.query.spark.casts import converted
 from cdckit.query.view import View
@@ -57,6 +58,8 @@ class Renderer:
                 return f"div({sql(node.this)}, {sql(node.expression)})"
             case exp.BitwiseLeftShift() if node.expression.is_int:  # also of a HUGEINT, which is a decimal here
                 return f"({sql(node.this)} * {2 ** int(node.expression.name)})"
+            case exp.ConcatWs():
+                return f"concat_ws({', '.join(map(sql, node.expressions))})"
             case exp.Concat():  # leaves NULLs out
                 return f"concat_ws('', {', '.join(f'string({sql(part)})' for part in node.expressions)})"
             case exp.Lambda() if isinstance(node.parent, exp.ArrayFilter) and len(node.expressions) == 2:
@@ -64,8 +67,6 @@ class Renderer:
                 return f"({item}, {index}) -> {sql(node.this).replace(index, f'({index} + 1)')}"
             case exp.Bracket():
                 return f"try_element_at({sql(node.this)}, int({sql(node.expressions[0])}))"
-            case exp.ArrayPosition():
-                return f"nullif(array_position({sql(node.this)}, {sql(node.expression)}), 0)"
             case exp.SortArray():  # NULLs last
                 return f"array_sort({sql(node.this)})"
             case exp.Split():
@@ -81,15 +82,15 @@ class Renderer:
     def _cast(self, node: exp.Cast) -> str:
         type = duckdb.sqltype(node.to.sql("duckdb"))
         value, operand, target = self._sql(node.this), node.this.unnest(), spelling.spark_type(type)
-        if isinstance(operand, exp.Null | exp.Array) or (operand.meta.get("text") is not None and target == "STRING"):
+        given = operand.meta.get("text")
+        typing = isinstance(operand, exp.Null) or (isinstance(operand, exp.Array) and type.id == "list")
+        if typing or (given is not None and target == "STRING"):
             return f"CAST({value} AS {target})"
-        if (given := operand.meta.get("text")) is not None:
+        if given is not None:
             if not given and type.id == "blob":
                 return "X''"
-            [(spelt,)] = self.view.fetch(
-                f"SELECT {exp.cast(exp.Literal.string(given), node.to).sql('duckdb')}::VARCHAR"
-            )
-            if type.id != "blob" and _READ_ALIKE.fullmatch(spelt):
+            [(spelt,)] = self.view.fetch(f"SELECT TRY_CAST({quoting.text(given)} AS {type})::VARCHAR")
+            if type.id != "blob" and _READ_ALIKE.fullmatch(spelt or ""):
                 return f"CAST('{spelt}' AS {target})"
         elif not isinstance(node, exp.TryCast) and target != "STRING":  # the query's own arithmetic
             return f"CAST({value} AS {target})"
@@ -104,6 +105,8 @@ def _function(name: str, arguments: list[str]) -> str | None:
             return f"timestamp_micros({count})"
         case "printf", _:
             return f"format_string({', '.join(arguments)})"
+        case "list_position", [items, item]:
+            return f"nullif(array_position({items}, {item}), 0)"
         case "list_reduce", [items, step]:
             return f"reduce(slice({items}, 2, size({items})), try_element_at({items}, 1), {step})"
     return None

@@ -15,6 +15,7 @@ from cdckit.query.spark.scans import FILE_COLUMNS, scan
 from cdckit.query.view import View
 
 _KEPT = "_qualifies"
+_MODIFIERS = ("joins", "where", "order", "limit", "offset")
 
 Named = Mapping[str, DataFrame]
 
@@ -40,6 +41,8 @@ class _Translation:
         if defined := node.args.pop("with_", None):
             for each in defined.expressions:
                 named = {**named, each.alias: self.query(each.this, named)}
+        if not isinstance(node, exp.Select) and (lost := [name for name in _MODIFIERS if node.args.get(name)]):
+            raise NotImplementedError(f"{lost} on a {node.key} has no form for Spark")
         match node:
             case exp.Subquery():
                 return self.query(node.this, named)
@@ -51,12 +54,15 @@ class _Translation:
         return self._select(node.assert_is(exp.Select), named)
 
     def _select(self, select: exp.Select, named: Named) -> DataFrame:
-        clauses = [*filter(None, [select.args.get("from_")]), *select.args.get("joins", ())]
+        if (first := select.args.get("from_")) and (joins := first.this.args.pop("joins", None)):
+            select.set("joins", joins)  # sqlglot hangs them on the table where a query starts with FROM
+        clauses = [*filter(None, [first]), *select.args.get("joins", ())]
         sources = [clause.this for clause in clauses]
         for index, (clause, source) in enumerate(zip(clauses, sources, strict=True)):
             alias = source.alias or (source.name if source.name in named else f"t{index}")
             clause.set("this", exp.Var(this=f"{{t{index}}} AS {spelling.name(alias)}"))
-        numbered = any(column.name in FILE_COLUMNS for column in select.find_all(exp.Column))
+        scanning = any(isinstance(source.this, exp.Func) for source in sources)
+        numbered = scanning and any(column.name in FILE_COLUMNS for column in select.find_all(exp.Column))
         inputs: dict[str, Any] = {f"t{index}": self._source(s, named, numbered) for index, s in enumerate(sources)}
         stars = [star for star in select.expressions if isinstance(star, exp.Star)]
         if qualify := select.args.pop("qualify", None):
@@ -70,14 +76,14 @@ class _Translation:
         apart = len(clauses) == 2 and clauses[1].side == "FULL" and clauses[1].args.get("on") == exp.false()
         sql = Renderer(self._session, self._view, type_of)(select)
         if apart:  # Spark would try every pair of rows
-            first, second = (self._session.sql(sql, **inputs | {t: inputs[t].limit(0)}) for t in inputs)
-            return first.union(second)
+            left, right = (self._session.sql(sql, **inputs | {t: inputs[t].limit(0)}) for t in inputs)
+            return left.union(right)
         frame = self._session.sql(sql, **inputs)
         frame = frame.where(_KEPT).drop(_KEPT) if qualify else frame
         return frame.drop(*FILE_COLUMNS) if numbered and stars else frame
 
     def _source(self, source: Any, named: Named, numbered: bool) -> DataFrame:
-        if not isinstance(source, exp.Table):
+        if not isinstance(source, exp.Table) or source.args.get("joins"):
             return self.query(source, named)
         if isinstance(source.this, exp.Identifier):
             return named[source.name]
