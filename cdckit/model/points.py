@@ -14,7 +14,7 @@ EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_FILE_OFFSET = re.compile(r"(?:.*[/\\])?(.+)\.(\d+):(\d+)")
+_FILE_OFFSET = re.compile(r"(?:.*[/\\])?(.+)\.(\d+):(\d+)(?:@(\d{1,6}))?")
 _MYSQL_GTIDS = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})((?::\w+(?:-\d+)?)+)")
 _HLC = re.compile(r"(\d{18,19})(?:\.(\d{10}))?")
 _LSN = re.compile(r"([0-7]?[0-9A-Fa-f]{1,7})/([0-9A-Fa-f]{1,8})")
@@ -30,6 +30,7 @@ class Instant:
 class FileOffset:
     log_name: str
     commit: int
+    log: int = 0  # which of a source's logs, counted from 1, if the point says
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,9 @@ def parse_point(point: Point) -> Instant | FileOffset | Transactions | Hlc:
         return Instant(to_micros(point))
     text = str(point).strip()
     if match := _FILE_OFFSET.fullmatch(text):
-        return FileOffset(match[1], file_commit(int(match[2]), min(int(match[3]), 2**OFFSET_BITS - 1)))
+        return FileOffset(
+            match[1], file_commit(int(match[2]), min(int(match[3]), 2**OFFSET_BITS - 1)), int(match[4] or 0)
+        )
     if ids := _gtids(text.lower()):
         return Transactions(ids)
     if match := _HLC.fullmatch(text):
@@ -127,4 +130,5 @@ def show_position(source: Source, seq: int) -> str:
         unlisted = dict(source.landmarks).get(seq // STEPS, f"_seq {seq}")
         return next((c.position for c in source.schema_changes if c.seq == seq and c.position), unlisted)
     number, offset = divmod(seq // STEPS, 2**OFFSET_BITS)
-    return f"{source.log_name}.{number:06d}:{offset}"
+    log = next((log for log in source.successors[::-1] if log.first <= number), source.logs[0])
+    return f"{log.log_name}.{number - log.shift:06d}:{offset}"

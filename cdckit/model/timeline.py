@@ -12,6 +12,7 @@ from cdckit.model.schema import Version
 STEPS = 10**18
 RANKS = 10**9  # steps per tick of a hybrid logical clock
 NEVER = 2**63 * STEPS
+SUCCESSOR_STEP = 2  # from a log's last file number to its successor's first; the one between is where a rotation ends
 
 
 def seq_of(commit: int, step: int = 0) -> int:
@@ -92,6 +93,15 @@ class SchemaChange:
 
 
 @dataclass(frozen=True, slots=True)
+class Successor:
+    """A log that took over, as at a failover. Its files are given later numbers, so that seqs keep rising."""
+
+    first: int  # the number given to the first file read
+    shift: int  # what is added to the server's own numbers
+    log_name: str
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     id: int
     kind: str
@@ -111,6 +121,12 @@ class Source:
     dialect: str | None = None  # of its SQL: "mysql", "postgres", "yugabyte" or "cockroach"
     scattered: bool = False  # a transaction may have several commits, which only its id joins
     landmarks: tuple[tuple[int, str], ...] = ()  # the positions of some commits, where the notation is LISTED
+    successors: tuple[Successor, ...] = ()  # where the notation is FILE_OFFSET
+
+    @property
+    def logs(self) -> tuple[Successor, ...]:
+        """The first log, and those that took over."""
+        return Successor(0, 0, self.log_name), *self.successors
 
     @property
     def unit(self) -> int:

@@ -13,6 +13,7 @@ from cdckit.model.points import (
     Instant,
     Point,
     Transactions,
+    file_commit,
     is_time,
     parse_lsn,
     parse_point,
@@ -54,8 +55,8 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
             seq, micros = log.find_time(instant), instant
         case Hlc(nanos, logical) if source.notation == Notation.HLC:
             seq, micros = seq_of(nanos, (logical + 1) * RANKS - 1), nanos // 1000
-        case FileOffset(log_name, commit) if log_name == source.log_name:
-            seq = end_of(commit)
+        case FileOffset() as place if any(place.log_name == each.log_name for each in source.logs):
+            seq = log.find_offset(place, str(point))
         case Transactions(ids):
             seq = log.find_gtids(ids)
         case _:
@@ -178,6 +179,29 @@ class _Log:
                 followed = any(other.start > span.end and other.start_ts for other in self._source.spans)
                 return min(before_later, span.end + (followed and micros > (span.end_ts or 0)))
         return 0
+
+    def find_offset(self, place: FileOffset, text: str) -> int:
+        """After a failover two logs may have the position. It is then the one in which a transaction ends there."""
+        logs, spans, seqs = self._source.logs, self._source.spans, {}
+        starts = [seq_of(file_commit(log.first, 0)) for log in logs]
+        for count, (log, start, stop) in enumerate(zip(logs, starts, [*starts[1:], NEVER], strict=True), 1):
+            seq = end_of(place.commit + file_commit(log.shift, 0))
+            if log.log_name == place.log_name and place.log in (0, count) and start <= seq < stop:
+                seqs[count] = seq
+        if len(seqs) > 1:
+            ends = {span.end for span in spans}
+            seqs = {n: seq for n, seq in seqs.items() if seq in ends or self._ends_transaction(seq)} or seqs
+        if len(seqs) > 1:
+            choices = " or ".join(f"{text}@{count}" for count in seqs)
+            raise BadQuery(
+                f"{text} is a position in more than one of the logs that {self._source.label} has gone through. "
+                f"Give a GTID or a time, or say which log, counted from the oldest: {choices}."
+            )
+        return self._latest(list(seqs.values()), text)
+
+    def _ends_transaction(self, seq: int) -> bool:
+        last = self._last_by(seq)
+        return bool(last and last[0] // STEPS == seq // STEPS)
 
     def find_listed(self, text: str) -> int:
         lsn = parse_lsn(text)

@@ -31,7 +31,14 @@ def position_sql(source: Source, fields: frozenset[str]) -> str:
     if source.notation == Notation.LISTED:
         return POSITION if POSITION in fields else quoting.text(None)
     offset = f"{COMMIT} & {2**OFFSET_BITS - 1}"
-    return f"printf('%s.%06d:%d', {quoting.text(source.log_name)}, {COMMIT} >> {OFFSET_BITS}, {offset})"
+    number = f"({COMMIT} >> {OFFSET_BITS})"
+    shown = [
+        f"printf('%s.%06d:%d', {quoting.text(log.log_name)}, {number} - {log.shift}, {offset})" for log in source.logs
+    ]
+    earlier = " ".join(
+        f"WHEN {number} < {log.first} THEN {sql}" for log, sql in zip(source.successors, shown, strict=False)
+    )
+    return f"CASE {earlier} ELSE {shown[-1]} END" if earlier else shown[0]
 
 
 def txn_sql(source: Source, fields: frozenset[str]) -> str:

@@ -5,18 +5,15 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import msgspec
-
 from cdckit.model.errors import BadInput
 from cdckit.model.points import OFFSET_BITS
 from cdckit.model.progress import Advance
-from cdckit.model.summary import Summary, some_of
-from cdckit.model.timeline import Notation, Source
-from cdckit.sources.binlog.decode import relabel
+from cdckit.model.summary import Summary
+from cdckit.model.timeline import SUCCESSOR_STEP, Notation, Source
 from cdckit.sources.binlog.events import Damage
-from cdckit.sources.binlog.ledger import Ledger, read_note
-from cdckit.sources.binlog.logs import Log, damaged, identify
+from cdckit.sources.binlog.logs import Log, LogCopy, damaged, identify
 from cdckit.sources.binlog.reader import Reader
+from cdckit.sources.binlog.recorder import COMMIT_EVERY, KIND, Recorder, saved_state
 from cdckit.sources.binlog.scan import Scanner
 from cdckit.sources.binlog.sink import WORKERS, Sink
 from cdckit.sources.binlog.snapshots import Dump, refuse_foreign, store_dump
@@ -24,20 +21,14 @@ from cdckit.sources.binlog.state import State
 from cdckit.sources.dump.reader import is_dump
 from cdckit.sources.files import InputFile
 from cdckit.sources.mysql.definitions import Session
-from cdckit.sources.mysql.facts import GivenTable
-from cdckit.sources.mysql.history import GIVE_SCHEMA
-from cdckit.sources.mysql.schema_file import read_schema
 from cdckit.sources.options import Options
-from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
-KIND = "binlog"
-
-_COMMIT_EVERY = 512 << 20  # bytes of files
+__all__ = ["KIND", "capture"]
 
 
 def capture(writer: Writer, files: Sequence[InputFile], options: Options, summary: Summary, advance: Advance) -> None:
-    servers: dict[str, list[Log]] = defaultdict(list)
+    servers: dict[str, list[LogCopy]] = defaultdict(list)
     dumps = [Dump.of(file) for file in files if is_dump(file)]
     for file in (file for file in files if not is_dump(file)):
         if log := identify(file):
@@ -50,24 +41,21 @@ def capture(writer: Writer, files: Sequence[InputFile], options: Options, summar
             sources.add(_capture_until_damage(writer, sequence, options, summary, advance))
     for dump in dumps:
         session = Session(mariadb=dump.position.mariadb)
-        sources.add(
-            _Capture(writer, *_source_of_dump(writer, dump, options.name), session, options, summary).add_dump(
-                dump, advance
-            )
-        )
+        recorder = Recorder(writer, *_source_of_dump(writer, dump, options.name), session, options, summary)
+        sources.add(_add_dump(recorder, dump, advance))
     for source in sorted(sources):
         summary.note_doubts(writer.catalog.contents().sources[source])
 
 
-def _sequences(logs: list[Log]) -> list[list[Log]]:
+def _sequences(logs: list[LogCopy]) -> list[list[LogCopy]]:
     """Two servers may share an id and a file name. Their files differ in content, and lie in different folders."""
-    logs = sorted(logs, key=lambda log: (log.number, log.shift, len(log.file.head)))
+    logs = sorted(logs, key=lambda log: (log.number, log.shift, len(log.head)))
     clashing = any(
         one.number == other.number and not other.shift and one.fingerprint(size) != other.fingerprint(size)
         for one, other in zip(logs, logs[1:], strict=False)  # noqa: RUF007
-        for size in [min(len(one.file.head), len(other.file.head))]
+        for size in [min(len(one.head), len(other.head))]
     )
-    folders: dict[object, list[Log]] = defaultdict(list)
+    folders: dict[object, list[LogCopy]] = defaultdict(list)
     for log in logs:
         folders[log.file.path.parent if clashing else None].append(log)
     if clashing and len(folders) == 1:
@@ -76,13 +64,14 @@ def _sequences(logs: list[Log]) -> list[list[Log]]:
     return [sequence for folder in folders.values() for sequence in (_sequences(folder) if clashing else [folder])]
 
 
-def _capture_until_damage(writer: Writer, logs: list[Log], options: Options, summary: Summary, advance: Advance) -> int:
+def _capture_until_damage(
+    writer: Writer, logs: list[LogCopy], options: Options, summary: Summary, advance: Advance
+) -> int:
     """A damaged file stops the capture, but the files before it are kept."""
     session = Session(mariadb=logs[0].format.mariadb, version=logs[0].format.version)
     try:
-        return _Capture(writer, *_source_of_logs(writer, logs, options.name), session, options, summary).add_logs(
-            logs, advance
-        )
+        recorder = Recorder(writer, *_source_of_logs(writer, logs, options.name), session, options, summary)
+        return _add_logs(recorder, logs, advance)
     except BadInput as error:
         paths = [log.file.path for log in logs]
         if error.file in paths[1:]:
@@ -95,7 +84,7 @@ def _candidates(writer: Writer, log_name: str, name: str | None, file: InputFile
     sources = writer.catalog.contents().sources
     for source in sources.values():
         if (source.name, source.kind, source.log_name) == (name, KIND, log_name):
-            yield source, msgspec.json.decode(writer.catalog.state(source.id), type=State)
+            yield source, saved_state(writer, source)
     if name and any(source.name == name for source in sources.values()):
         raise BadInput(f"this is not the log that the store has as {name!r}. Capture it under another name.", file.path)
     yield (
@@ -104,7 +93,7 @@ def _candidates(writer: Writer, log_name: str, name: str | None, file: InputFile
     )
 
 
-def _source_of_logs(writer: Writer, logs: list[Log], name: str | None) -> tuple[Source, State]:
+def _source_of_logs(writer: Writer, logs: list[LogCopy], name: str | None) -> tuple[Source, State]:
     return next(
         (source if state.files else replace(source, identity=logs[0].identity), state)
         for source, state in _candidates(writer, logs[0].name, name, logs[0].file)
@@ -127,97 +116,47 @@ def _contradicts(log: Log, state: State) -> bool:
         # After RESET MASTER the numbers start again. A replica's header times may lag, so only sure ones count.
         later = (f for number, f in state.files.items() if number > log.number and (state.exact_clock or f.at_startup))
         return log.number == 1 and any(file.reached < log.format.time * 1_000_000 for file in later)
-    if log.shift or not 0 < known.fingerprint_length <= len(log.file.head):
-        return known.opened != log.format.time * 1_000_000
-    return known.fingerprint != log.fingerprint(known.fingerprint_length)
+    return not known.matches(log)
 
 
-class _Capture:
-    """One source's share of a capture."""
+def _add_dump(recorder: Recorder, dump: Dump, advance: Advance) -> int:
+    ledger, writer = recorder.ledger, recorder.writer
+    _refuse_after_failover(ledger.source, dump.position.number, dump.file)
+    refuse_foreign(dump, writer, writer.segments(ledger.source.id))
+    recorder.commit(list(store_dump(dump, ledger, writer, recorder.options.selection, advance)))
+    return recorder.conclude()
 
-    def __init__(
-        self, writer: Writer, source: Source, state: State, server: Session, options: Options, summary: Summary
-    ) -> None:
-        self._writer, self._options, self._summary = writer, options, summary
-        self._segments = writer.segments(source.id)
-        self._ledger = Ledger(source, state, self._segments, options.selection)
-        schema = options.schema
-        tables = read_schema(schema.text, schema.origin, server, state.facts.learn) if schema else []
-        self._given = [GivenTable(name, definition, schema.at if schema else None) for name, definition in tables]
-        state.facts.given = list(dict.fromkeys([*self._given, *state.facts.given]))
 
-    def add_dump(self, dump: Dump, advance: Advance) -> int:
-        refuse_foreign(dump, self._writer, self._segments)
-        self._commit(list(store_dump(dump, self._ledger, self._writer, self._options.selection, advance)))
-        return self._conclude()
-
-    def add_logs(self, logs: list[Log], advance: Advance) -> int:
-        workers, scanner = ThreadPoolExecutor(WORKERS, "cdckit"), Scanner()
-        sink = Sink(self._ledger, self._writer, workers, scanner.prefixes)
-        reader = Reader(self._ledger, scanner, sink, advance)
-        uncommitted, log = 0, logs[0]
-        try:
-            for log in logs:
-                if unfinished := reader.read(log):
-                    self._summary.notes.append(
-                        f"{log.file.path} ends in an unfinished transaction. "
-                        f"Its last {unfinished:,} bytes are left for the next capture."
-                    )
-                uncommitted += log.file.size
-                if log is logs[-1] or (uncommitted >= _COMMIT_EVERY and reader.between_transactions):
-                    reader.waiting.save()
-                    self._commit(sink.finish())
-                    uncommitted = 0
-        except Damage as damage:
-            number = log.number if damage.commit is None else damage.commit >> OFFSET_BITS
-            raise damaged(next(log.file for log in logs[::-1] if log.number == number), damage) from damage
-        finally:
-            workers.shutdown(cancel_futures=True)
-        return self._conclude()
-
-    def _commit(self, added: list[Segment]) -> None:
-        ledger = self._ledger
-        self._segments = self._segments + added
-        for seq, name in ((snapshot.seq, ledger.full_name(snapshot.name)) for snapshot in ledger.state.facts.snapshots):
-            for segment in [each for each in self._segments if each.table == name and each.first < seq <= each.last]:
-                self._segments = [each for each in self._segments if each is not segment] + self._writer.split(
-                    segment, seq
+def _add_logs(recorder: Recorder, logs: list[LogCopy], advance: Advance) -> int:
+    _refuse_after_failover(recorder.ledger.source, logs[-1].number, logs[-1].file)
+    workers, scanner = ThreadPoolExecutor(WORKERS, "cdckit"), Scanner()
+    sink = Sink(recorder.ledger, recorder.writer, workers, scanner.prefixes)
+    reader = Reader(recorder.ledger, scanner, sink)
+    uncommitted, log = 0, logs[0]
+    try:
+        for log in logs:
+            if unfinished := reader.read(log, advance):
+                recorder.summary.notes.append(
+                    f"{log.place} ends in an unfinished transaction. "
+                    f"Its last {unfinished:,} bytes are left for the next capture."
                 )
-        ledger.recount(self._segments)
-        relabelled = [self._relabelled(segment) for segment in self._segments]
-        if relabelled != self._segments:
-            ledger.recount(relabelled)
-        self._writer.commit(ledger.describe(), msgspec.json.encode(ledger.state), relabelled)
-        self._segments = self._writer.segments(ledger.source.id)
-        self._summary.add(added)
+            uncommitted += log.file.size
+            if log is logs[-1] or (uncommitted >= COMMIT_EVERY and reader.between_transactions):
+                reader.waiting.save()
+                recorder.commit(sink.finish())
+                uncommitted = 0
+    except Damage as damage:
+        number = log.number if damage.commit is None else damage.commit >> OFFSET_BITS
+        raise damaged(next(log.file for log in logs[::-1] if log.number == number), damage) from damage
+    finally:
+        workers.shutdown(cancel_futures=True)
+    return recorder.conclude()
 
-    def _relabelled(self, segment: Segment) -> Segment:
-        """Rewrite the rows that were stored before their columns' names or types were known."""
-        if not segment.note:
-            return segment
-        note, layouts = read_note(segment), self._ledger.state.layouts
-        if (layout := self._ledger.layout_number(note.shape, segment.first)) == note.layout:
-            return segment
-        batch = relabel(self._writer.read(segment), layouts[note.layout], layouts[layout])
-        described = msgspec.json.encode(replace(note, layout=layout)).decode()
-        return self._writer.write(segment.source, segment.table, batch, described)
 
-    def _conclude(self) -> int:
-        """Say what the user can do better, and return the source's id."""
-        history, notes = self._ledger.history, self._summary.notes
-        described = self._writer.catalog.contents().sources[self._ledger.source.id]
-        if unnamed := sorted(history.unnamed.intersection(version.name for version in described.versions)):
-            notes.append(
-                f"The log does not name the columns of {some_of(unnamed)}, so they are col_1, col_2, ..., and "
-                f"signs, text and ENUM labels may be raw. {GIVE_SCHEMA}, or capture the binlog with the CREATE TABLE."
-            )
-        seen = {str(shape.table) for shape in self._ledger.shapes} | {version.name for version in history.versions}
-        notes += (f"No table matches {pattern!r}." for pattern in self._options.selection.unmatched(seen))
-        if self._options.schema and (misfits := sorted({table.name for table in self._given} & history.misfits)):
-            raise BadInput(
-                f"its definition of {', '.join(str(name).lstrip('.') for name in misfits)} does not match the rows in "
-                "the log, so it was not used. The log and the other tables were captured. Give a schema that was "
-                "dumped within the time that the log covers.",
-                self._options.schema.origin,
-            )
-        return described.id
+def _refuse_after_failover(source: Source, number: int, file: InputFile) -> None:
+    """From there on the store has the same transactions under another server's positions."""
+    if source.successors and number >= (last := source.successors[0].first - SUCCESSOR_STEP):
+        problem = (
+            f"the store went on from {source.log_name}.{last:06d} in another log, so only earlier files can join it."
+        )
+        raise BadInput(f"{problem} Capture the server by its URL, or this file into another store.", file.path)

@@ -14,7 +14,7 @@ from cdckit.model.jit import Bytes, helper, kernel
 
 QUERY, STOP, ROTATE, FORMAT, XID, LOAD_QUERY, TABLE_MAP, INCIDENT, ROWS_QUERY = 2, 3, 4, 15, 16, 18, 19, 26, 29
 WRITE_V1, UPDATE_V1, DELETE_V1, WRITE, UPDATE, DELETE, PARTIAL_UPDATE = 23, 24, 25, 30, 31, 32, 39
-GTID, ANONYMOUS_GTID, XA_PREPARE, PAYLOAD, TAGGED_GTID = 33, 34, 38, 40, 42
+GTID, ANONYMOUS_GTID, PREVIOUS_GTIDS, XA_PREPARE, PAYLOAD, TAGGED_GTID = 33, 34, 35, 38, 40, 42
 ANNOTATE, MARIADB_GTID, GTID_LIST, START_ENCRYPTION, COMPRESSED_QUERY = 160, 162, 163, 164, 165
 
 HEADER = 19
@@ -85,10 +85,14 @@ class Format:
             raise Damage("it does not open with a format event", offset)
         time, _, server_id, _, _, flags, _, name, created = struct.unpack_from("<IBIIIHH50sI", event)
         version = name.partition(b"\0")[0].decode("ascii", "replace")
-        if zlib.crc32(as_closed(event)) != _CRC_OF_CHECKED_EVENT:
+        if not has_checksum(as_closed(event)):
             too_old = 0 < _version_number(version) < 50601
             raise Damage(f"server {version} is older than MySQL 5.6" if too_old else "checksum mismatch", offset)
         return cls(server_id, time, version, created != 0, bool(flags & _IN_USE), bool(flags & 0x40), event[-5] == 1)
+
+
+def has_checksum(event: bytes) -> bool:
+    return zlib.crc32(event) == _CRC_OF_CHECKED_EVENT
 
 
 def as_closed(log: bytes) -> bytes:
@@ -162,6 +166,14 @@ def _walk(data: Bytes, size: int, offset: int, trailer: int, events: Records) ->
     return count, at, _WHOLE
 
 
+def index_events(data: Bytes, size: int, offset: int, *, checksums: bool) -> tuple[Block, int, Damage | None]:
+    """The whole events up to a format event or to damage, the bytes that they take, and that damage."""
+    events = allocate(size // HEADER * EVENT.itemsize).view(EVENT)
+    count, used, stopped = _walk(data, size, offset, 4 * checksums, events)
+    problem = "checksum mismatch" if stopped == _BAD_CHECKSUM else "an impossible event length"
+    return Block(data, events[:count]), used, None if stopped == _WHOLE else Damage(problem, offset + used)
+
+
 class Framer:
     """Iterates over blocks. Afterwards `offset` is the end of the last whole event and `torn` counts what follows."""
 
@@ -169,7 +181,7 @@ class Framer:
         self.offset = offset
         self.torn = 0
         self._stream = stream
-        self._trailer = 4 * checksums
+        self._checksums = checksums
         self._own_positions = own_positions  # whether headers give offsets in this very stream
 
     def __iter__(self) -> Iterator[Block]:
@@ -181,20 +193,18 @@ class Framer:
                 size += count
             exhausted = size < len(data) - SLACK
             while True:
-                events = allocate(size // HEADER * EVENT.itemsize).view(EVENT)
-                count, used, stopped = _walk(data, size, self.offset, self._trailer, events)
-                if count:
-                    yield Block(data, events[:count])
+                block, used, damage = index_events(data, size, self.offset, checksums=self._checksums)
+                if used:
+                    yield block
                 self.offset += used
                 data, size = data[used:], size - used
-                if stopped != _WHOLE:
-                    problem = "checksum mismatch" if stopped == _BAD_CHECKSUM else "an impossible event length"
-                    raise Damage(problem, self.offset)
+                if damage:
+                    raise damage
                 length = self._next_length(data, size)
                 if length > size:
                     break
                 # A relay log holds its source's format events, and those decide about checksums.
-                self._trailer = 4 * Format.parse(data[:length].tobytes(), self.offset).checksums
+                self._checksums = Format.parse(data[:length].tobytes(), self.offset).checksums
                 self.offset += length
                 data, size = data[length:], size - length
             if exhausted:

@@ -17,13 +17,22 @@ from cdckit.model.selection import Selection
 from cdckit.model.timeline import Source, end_of, seq_of
 from cdckit.sources.binlog.decode import Layout
 from cdckit.sources.binlog.events import Damage
-from cdckit.sources.binlog.logs import Log
+from cdckit.sources.binlog.logs import Log, LogCopy
 from cdckit.sources.binlog.queries import Query
+from cdckit.sources.binlog.routine import Routine
 from cdckit.sources.binlog.state import EVERYTHING, LogFile, Reading, SegmentNote, State
 from cdckit.sources.binlog.table_map import parse_table_map
 from cdckit.sources.mysql import statements as st
 from cdckit.sources.mysql.definitions import DataType, TableName
-from cdckit.sources.mysql.facts import Blind, LoggedStatement, LoggedWrites, Sighting, parse_logged, statement_to_keep
+from cdckit.sources.mysql.facts import (
+    Blind,
+    DumpedShape,
+    LoggedStatement,
+    LoggedWrites,
+    Sighting,
+    parse_logged,
+    statement_to_keep,
+)
 from cdckit.sources.mysql.history import History
 from cdckit.store.segments import Segment
 
@@ -39,12 +48,15 @@ class Ledger:
         self._shape_numbers = {saved: number for number, saved in enumerate(state.shapes)}
         self._layout_numbers = {layout: number for number, layout in enumerate(state.layouts)}
         self._selected: dict[int, bool] = {}
-        self._writes: dict[st.Write, LoggedWrites] = {}  # since the last DDL
+        self._writes: dict[st.Write, LoggedWrites] = {}  # since the last DDL or snapshot
+        self._snapshots = sorted(snapshot.seq for snapshot in state.facts.snapshots)
         self._boundaries: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for logged in state.facts.statements:
             self._add_boundaries(logged)
         self._sightings: dict[tuple[int, int], Sighting] = {}
         self._history: History | None = None
+        self._routine: Routine | None = None  # of that history
+        self._described: tuple[History, Source] | None = None
         self.recount(segments)
 
     def full_name(self, table: TableName) -> str:
@@ -58,14 +70,18 @@ class Ledger:
         )
         before = copy.deepcopy(file)
         if file.readings and not log.format.relay:
-            _check_overlap(log, file, start, self._selection)
+            if isinstance(log, LogCopy):
+                _check_overlap(log, file, start, self._selection)
             file.start = min(file.start, start)
-        if (length := len(log.file.head)) > file.fingerprint_length and not log.shift:
+        if (length := len(log.head)) > file.fingerprint_length:
             file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
         usable = [reading for reading in file.readings if reading.selection in (self._selection, EVERYTHING)]
         furthest = max(usable, key=lambda reading: reading.end, default=Reading(self._selection))
-        reading = replace(furthest, selection=self._selection)
-        file.readings = [other for other in file.readings if other.selection != self._selection] + [reading]
+        reading = replace(furthest, selection=self._selection, start=max((r.start for r in file.readings), default=0))
+        others = [other for other in file.readings if other.selection != self._selection]
+        if file.start < before.start:
+            others = [replace(other, start=max(other.start, before.start)) for other in others]
+        file.readings = [*others, reading]
         self._writes = {}
         if log.number - 1 not in self.state.files:  # a new gap may change what rows mean
             self._history = None
@@ -96,7 +112,8 @@ class Ledger:
         if query is None:
             facts.incidents.append(seq)
         elif isinstance(statement := parse_logged(query.text, query.session), st.Write):
-            if statement not in self._writes:
+            run = self._writes.get(statement)
+            if not run or bisect_right(self._snapshots, run.last) < bisect_right(self._snapshots, seq):
                 self._writes[statement] = LoggedWrites(seq, seq, statement.tables, statement.mentions)
                 facts.writes.append(self._writes[statement])
             self._writes[statement].last = seq
@@ -107,6 +124,11 @@ class Ledger:
             facts.statements.append(logged)
             self._add_boundaries(logged)
             self._writes, self._history = {}, None
+
+    def add_snapshot(self, snapshot: DumpedShape) -> None:
+        self.state.facts.snapshots.append(snapshot)
+        insort(self._snapshots, snapshot.seq)
+        self._history = None
 
     def _add_boundaries(self, logged: LoggedStatement) -> None:
         if statement := logged.statement:
@@ -121,6 +143,12 @@ class Ledger:
 
     def sight(self, shape: int, seq: int) -> None:
         """Note rows that are about to be decoded. The history is worked out again only if they may change it."""
+        if (
+            self._history
+            and self._routine
+            and self._routine.continues(self.shapes[shape].table, self.shapes[shape], seq)
+        ):
+            return
         boundaries = [0, *self.boundaries(shape)]
         key = shape, boundaries[bisect_right(boundaries, seq) - 1]
         if key not in self._sightings or seq < self._sightings[key].seq:
@@ -128,30 +156,35 @@ class Ledger:
 
     def recount(self, segments: Iterable[Segment]) -> None:
         """Take the sightings from the stored rows, which tell more."""
-        self._sightings, self._history = {}, None
-        for segment in segments:
-            if segment.note:
-                note = read_note(segment)
-                shape, stored = self.shapes[note.shape], fields_for(self.state.layouts[note.layout].names)
-                garbled = tuple(position for position, fields in enumerate(stored) if fields.verbatim in segment.fields)
-                changed = tuple(position for position, fields in enumerate(stored) if fields.old in segment.fields)
-                sighting = Sighting(
-                    segment.first,
-                    shape.table,
-                    shape,
-                    note.not_in_before,
-                    garbled,
-                    segment.last,
-                    changed,
-                    "delete" in segment.ops,
-                    segment.cascading,
-                )
-                self._sightings[note.shape, segment.first] = sighting
+        self._sightings, self._history = dict(self._sighted(segments)), None
+
+    def _sighted(self, segments: Iterable[Segment]) -> Iterator[tuple[tuple[int, int], Sighting]]:
+        for segment in (segment for segment in segments if segment.note):
+            note = read_note(segment)
+            shape, stored = self.shapes[note.shape], fields_for(self.state.layouts[note.layout].names)
+            garbled = tuple(position for position, fields in enumerate(stored) if fields.verbatim in segment.fields)
+            changed = tuple(position for position, fields in enumerate(stored) if fields.old in segment.fields)
+            traits = changed, "delete" in segment.ops, segment.cascading
+            sighting = Sighting(segment.first, shape.table, shape, note.not_in_before, garbled, segment.last, *traits)
+            yield (note.shape, segment.first), sighting
+
+    def settle(self) -> None:
+        """After a recount, remember what the history rests on."""
+        doubts = self.describe().doubts
+        self._routine = Routine(self.state.facts, list(self._blind()), self.state.end, self._sightings.values(), doubts)
+
+    def expects(self, added: Iterable[Segment]) -> bool:
+        """Whether these, and all else that was read since `settle`, leave the history as it is."""
+        if not (self._history and self._routine):
+            return False
+        sightings = (sighting for _, sighting in self._sighted(added))
+        return self._routine.covers(self.state.facts, list(self._blind()), self.state.end, sightings)
 
     @property
     def history(self) -> History:
         if self._history is None:
             sightings = list(self._sightings.values())
+            self._routine = None
             self._history = History(self.state.facts, sightings, list(self._blind()), self.full_name, self.state.start)
         return self._history
 
@@ -177,9 +210,9 @@ class Ledger:
             start = max(span.start for span in self.state.spans() if span.start <= seq)
             yield Blind(seq, seq, cause, "Capture the earlier binlogs.", lambda name: True, older_than=start)
         for number, file in self.state.files.items():
-            ends = sorted({0, *(reading.end for reading in file.readings)})
+            ends = sorted({0, *(edge for reading in file.readings for edge in (reading.start, reading.end))})
             for start, end in pairwise(ends):
-                readings = [reading.selection for reading in file.readings if reading.end >= end]
+                readings = [reading.selection for reading in file.readings if reading.start < end <= reading.end]
                 if EVERYTHING not in readings:
                     yield Blind(
                         seq_of(file_commit(number, start + 1)),
@@ -192,16 +225,20 @@ class Ledger:
 
     def describe(self) -> Source:
         """The source as queries see it. Tables that no capture selected are left out."""
-        history, cut = self.history, len(self.source.name) + 1 if self.source.name else 0
+        if not self._described or self._described[0] is not self.history:
+            self._described = self.history, self._with_tables(self.history)
+        clock = "microseconds" if self.state.exact_clock else "seconds"
+        return replace(self._described[1], clock=clock, spans=self.state.spans(), successors=self.source.successors)
+
+    def _with_tables(self, history: History) -> Source:
+        cut = len(self.source.name) + 1 if self.source.name else 0
         selections = {reading.selection for file in self.state.files.values() for reading in file.readings}
         shown = {v.table_id for v in history.versions if any(taken.takes(v.name[cut:]) for taken in selections)}
         dumped = {self.full_name(snapshot.name) for snapshot in self.state.facts.snapshots}
         shown |= {version.table_id for version in history.versions if version.name in dumped}
         return replace(
             self.source,
-            clock="microseconds" if self.state.exact_clock else "seconds",
             dialect="mysql",
-            spans=self.state.spans(),
             versions=tuple(version for version in history.versions if version.table_id in shown),
             doubts=tuple(doubt for doubt in history.doubts if doubt.table_id in shown),
             cascades=tuple(cascade for cascade in history.cascades if {cascade.child, cascade.parent} <= shown),
@@ -216,7 +253,7 @@ def _check_overlap(log: Log, file: LogFile, start: int, selection: Selection) ->
     other_tables = selection != EVERYTHING and any(reading.selection != selection for reading in file.readings)
     if start > max(read, file.start) or (start < file.start and other_tables):
         problem = f"this copy starts at offset {start}, and does not join up with the part of that file in the store."
-        raise BadInput(f"{problem} Capture the whole file, with every table.", log.file.path)
+        raise BadInput(f"{problem} Capture the whole file, with every table.", log.place)
 
 
 def read_note(segment: Segment) -> SegmentNote:

@@ -10,7 +10,7 @@ from cdckit.model.points import OFFSET_BITS
 from cdckit.sources.binlog import events as ev
 from cdckit.sources.binlog.events import HEADER, Damage, Format
 from cdckit.sources.dump.reader import is_dump, read_position
-from cdckit.sources.files import InputFile
+from cdckit.sources.files import InputFile, Location
 
 MAGIC = b"\xfebin"
 ENCRYPTED = (
@@ -27,7 +27,10 @@ _LAST_NUMBER = 2 ** (63 - OFFSET_BITS) - 2
 
 @dataclass(frozen=True)
 class Log:
-    file: InputFile
+    """One of a server's binlog files, wherever it is read from."""
+
+    place: Location  # for messages
+    head: bytes  # its first bytes, if they are known
     name: str  # without the number
     number: int
     format: Format
@@ -40,7 +43,12 @@ class Log:
 
     def fingerprint(self, length: int) -> str:
         """Of the first bytes, which tell two servers' files of one name apart."""
-        return hashlib.sha256(ev.as_closed(self.file.head[len(MAGIC) : length])).hexdigest()[:16]
+        return hashlib.sha256(ev.as_closed(self.head[len(MAGIC) : length])).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class LogCopy(Log):
+    file: InputFile
 
 
 def is_mysql_input(file: InputFile) -> bool:
@@ -68,7 +76,7 @@ def damaged(file: InputFile, damage: Damage) -> BadInput:
     return BadInput(f"the log is corrupt: {damage}. {remedy}", file.path, damage.offset)
 
 
-def identify(file: InputFile) -> Log | None:
+def identify(file: InputFile) -> LogCopy | None:
     """None for a file that has only just been opened and holds no whole event."""
     head = file.head
     if head.startswith(_ENCRYPTED_MAGIC):
@@ -90,7 +98,7 @@ def identify(file: InputFile) -> Log | None:
         if kind == ev.START_ENCRYPTION:
             raise BadInput(ENCRYPTED, file.path, first_event)
         shift = max(end - length - first_event, 0)
-    return Log(file, *_name_and_number(file, format), format, first_event, shift)
+    return LogCopy(file.path, b"" if shift else head, *_name_and_number(file, format), format, first_event, shift, file)
 
 
 def _name_and_number(file: InputFile, format: Format) -> tuple[str, int]:

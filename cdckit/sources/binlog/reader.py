@@ -2,7 +2,6 @@
 
 import re
 import struct
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,14 +9,16 @@ import numpy as np
 from cdckit.model.errors import BadInput
 from cdckit.model.jit import Ints
 from cdckit.model.points import file_commit
+from cdckit.model.progress import Advance
 from cdckit.sources.binlog import events as ev
 from cdckit.sources.binlog import scan
 from cdckit.sources.binlog.compressed import expand
 from cdckit.sources.binlog.decode import may_cascade
 from cdckit.sources.binlog.events import Block, Damage, Framer, Records
 from cdckit.sources.binlog.fields import Cursor
+from cdckit.sources.binlog.gtids import GtidSet
 from cdckit.sources.binlog.ledger import Ledger
-from cdckit.sources.binlog.logs import ENCRYPTED, Log
+from cdckit.sources.binlog.logs import ENCRYPTED, Log, LogCopy
 from cdckit.sources.binlog.parcels import ENTRY, TEXT, Parcel, Spool
 from cdckit.sources.binlog.queries import Query, parse_query
 from cdckit.sources.binlog.scan import Scanned, Scanner
@@ -41,9 +42,8 @@ class _Open:
 
 
 class Reader:
-    def __init__(self, ledger: Ledger, scanner: Scanner, sink: Sink, advance: Callable[[int], object]) -> None:
-        self._ledger, self._sink, self._advance = ledger, sink, advance
-        self._scanner = scanner
+    def __init__(self, ledger: Ledger, scanner: Scanner, sink: Sink) -> None:
+        self._ledger, self._scanner, self._sink = ledger, scanner, sink
         self.waiting = Waiting(ledger.state, sink, self._scanner)
         self._open = _Open()
         self._shapes_by_id: dict[int, int] = {}
@@ -59,53 +59,59 @@ class Reader:
     def between_transactions(self) -> bool:
         return not self._unfinished
 
-    def read(self, log: Log) -> int:
+    def read(self, log: LogCopy, advance: Advance) -> int:
         """Read what is new in a file. Return how many bytes at its end belong to an unfinished transaction."""
-        continuing = bool(self._unfinished) and log.number == self._log.number + 1
-        self._file, self._before, self._reading = self._ledger.open(log)
+        start, reported = self.open(log), 0
         fills_head = self._file.start < self._before.start
-        resume = 0 if log.format.relay or fills_head else self._reading.end
-        if not continuing:
-            if self._file.closed and self._reading.end == self._file.size and not fills_head:
-                self._advance(log.file.size)
-                return 0
-            if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
-                self._sink.flush()  # a file of rows never spans what was not read with it
-            self._scanner.restart(self._reading.clock if resume else 0, 0 if log.format.relay else self._file.opened)
-            self._open, self._unfinished = _Open(), []
-        self._log, self._ended = log, False
-        self._file.start = 0 if continuing else self._file.start
-        offset = max(resume - log.shift, log.first_event)
-        with log.file.open(offset) as (stream, file):
-            framer = Framer(
-                stream, offset + log.shift, checksums=log.format.checksums, own_positions=not log.format.relay
-            )
-            reported = 0
+        if self._file.closed and self._reading.end == self._file.size and not (fills_head or self._unfinished):
+            advance(log.file.size)
+            return 0
+        with log.file.open(start - log.shift) as (stream, file):
+            framer = Framer(stream, start, checksums=log.format.checksums, own_positions=not log.format.relay)
             for block in framer:
-                for expanded in expand(block):
-                    self._take(expanded)
-                self._advance(file.tell() - reported)
+                self.take(block)
+                advance(file.tell() - reported)
                 reported = file.tell()
-        self._advance(log.file.size - reported)
+        advance(log.file.size - reported)
         if fills_head and framer.offset < self._before.start:
-            raise BadInput(
-                "this copy ends before the part of that file in the store. Capture all of it.", log.file.path
-            )
-        self._ledger.state.exact_clock |= self._scanner.exact_clock
+            raise BadInput("this copy ends before the part of that file in the store. Capture all of it.", log.place)
         return self._finish_file(framer)
 
+    def open(self, log: Log) -> int:
+        """Turn to a file, and return the offset of the first event that is wanted."""
+        continuing = bool(self._unfinished) and log.number == self._log.number + 1
+        self._file, self._before, self._reading = self._ledger.open(log)
+        anew = log.format.relay or self._file.start < self._before.start
+        if continuing:
+            self._file.start = 0
+        else:
+            if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
+                self._sink.flush()  # a file of rows never spans what was not read with it
+            self._scanner.restart(0 if anew else self._reading.clock, 0 if log.format.relay else self._file.opened)
+            self._open, self._unfinished = _Open(), []
+        self._log, self._ended = log, False
+        return max(0 if anew else self._reading.end, log.first_event + log.shift)
+
+    def take(self, block: Block) -> None:
+        for expanded in expand(block):
+            self._take(expanded)
+        self._ledger.state.exact_clock |= self._scanner.exact_clock
+
+    def reach(self, offset: int, *, ended: bool = False) -> None:
+        """Every event before this offset has been taken. With `ended`, the server has gone on to its next file."""
+        if not self._scanner.in_transaction:
+            self._reading.end = max(self._reading.end, offset)
+        if ended or (self._ended and not self._scanner.in_transaction):
+            self._file.closed, self._just_closed = True, self._log.number
+            self._file.size = self._reading.end
+
     def _finish_file(self, framer: Framer) -> int:
-        in_transaction = self._scanner.in_transaction
-        if in_transaction and self._ended and self._log.format.relay:
+        if self._scanner.in_transaction and self._ended and self._log.format.relay:
             self._unfinished.append(self._file)
             return 0
         self._unfinished = []
-        whole = not in_transaction and not framer.torn
-        if not in_transaction:
-            self._reading.end = max(self._reading.end, framer.offset)
-        if self._ended and not in_transaction:
-            self._file.closed, self._just_closed = True, self._log.number
-            self._file.size = self._reading.end
+        whole = not self._scanner.in_transaction and not framer.torn
+        self.reach(framer.offset)
         self._file.recovered = whole and not self._log.format.in_use and framer.offset >= self._file.end_for()
         return 0 if whole else framer.offset + framer.torn - max(self._reading.end, self._log.first_event)
 
@@ -204,11 +210,11 @@ class Reader:
                 txn.queries.append((step, query))
         elif event["type"] == ev.INCIDENT:
             txn.queries.append((step, None))
-        elif event["type"] == ev.START_ENCRYPTION:
-            raise BadInput(ENCRYPTED, self._log.file.path, int(event["start"]))
-        elif event["type"] == ev.GTID_LIST and not self._log.format.relay:
-            gtids = struct.iter_unpack("<IIQ", Cursor(body, 4).take(16 * (Cursor(body).integer(4) & 0x0FFFFFFF)))
-            self._file.earlier_gtids = ["-".join(map(str, gtid)) for gtid in gtids]
+        elif event["type"] == ev.START_ENCRYPTION and isinstance(self._log, LogCopy):  # a server sends plain events
+            raise BadInput(ENCRYPTED, self._log.place, int(event["start"]))
+        elif event["type"] in (ev.GTID_LIST, ev.PREVIOUS_GTIDS) and not self._log.format.relay:
+            self._ledger.state.gtids.update(earlier := GtidSet.from_event(event["type"], body))
+            self._file.earlier_gtids = str(earlier).split(",") if self._log.format.mariadb else []
         elif event["type"] in (ev.ROTATE, ev.STOP):
             # A relay log also holds its source's rotations, which name the source's files.
             following = body[8:].rpartition(b".")[2]
@@ -253,5 +259,7 @@ class Reader:
         for file in self._unfinished:
             file.closed = True
         self._unfinished = []
-        finished = np.isin(txns["outcome"], (scan.COMMITTED, scan.PREPARED, scan.ROLLED_BACK)) & self._is_new(txns)
-        self._sink.add_transactions(txns if finished.all() else txns[finished])
+        finished = scan.finished(txns) & self._is_new(txns)
+        txns = txns if finished.all() else txns[finished]
+        self._sink.add_transactions(txns)
+        self._ledger.state.gtids.add_transactions(txns, self._scanner.prefixes)

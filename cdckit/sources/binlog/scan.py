@@ -38,8 +38,8 @@ _BEGIN, _COMMIT, _ROLLBACK, _SAVEPOINT, _XA_START, _XA_END = (
 
 _UNKNOWN, _SKIPPED, _NOTED, _TEXT, _OPENER, _ROWS = range(6)
 _ROLES = np.zeros(256, np.uint8)
-_ROLES[[5, 9, 11, 13, 14, 17, 27, 28, 35, 36, 37, 41, 161]] = _SKIPPED  # variables, heartbeats, lists
-_ROLES[[ev.STOP, ev.ROTATE, ev.INCIDENT, ev.GTID_LIST, ev.START_ENCRYPTION]] = _NOTED
+_ROLES[[5, 9, 11, 13, 14, 17, 27, 28, 36, 37, 41, 161]] = _SKIPPED  # variables, heartbeats, lists
+_ROLES[[ev.STOP, ev.ROTATE, ev.INCIDENT, ev.PREVIOUS_GTIDS, ev.GTID_LIST, ev.START_ENCRYPTION]] = _NOTED
 _ROLES[[ev.ROWS_QUERY, ev.ANNOTATE]] = _TEXT
 _ROLES[[ev.GTID, ev.ANONYMOUS_GTID, ev.TAGGED_GTID, ev.MARIADB_GTID]] = _OPENER
 _ROLES[[ev.WRITE_V1, ev.UPDATE_V1, ev.DELETE_V1, ev.WRITE, ev.UPDATE, ev.DELETE, ev.PARTIAL_UPDATE]] = _ROWS
@@ -266,13 +266,13 @@ class Scanner:
         return self.prefixes.index(prefix)
 
     def restart(self, clock: int, opened: int) -> None:
-        now = (int(time.time()) + _CLOCK_SKEW) * _MICROS
         self._open["outcome"] = IDLE
-        self._progress["clock"], self._progress["opened"], self._progress["now"] = clock, opened * (opened < now), now
+        self._progress["clock"], self._progress["opened"] = clock, opened * (opened < _latest_time())
 
     def scan(self, block: Block) -> Scanned:
         count, progress = len(block.events), self._progress[0]
         progress["txns"] = progress["rows"] = progress["notes"] = progress["maps"] = 0
+        progress["now"] = _latest_time()
         txns, rows, notes, maps = (
             allocate(count * kind.itemsize).view(kind) for kind in (TRANSACTION, ROWS, NOTE, MAP)
         )
@@ -287,6 +287,15 @@ class Scanner:
         return Scanned(
             txns[: progress["txns"]], rows[: progress["rows"]], notes[: progress["notes"]], maps[: progress["maps"]]
         )
+
+
+def finished(txns: Records) -> Records:
+    """Which of them the server logged whole."""
+    return np.isin(txns["outcome"], (COMMITTED, PREPARED, ROLLED_BACK))
+
+
+def _latest_time() -> int:
+    return (int(time.time()) + _CLOCK_SKEW) * _MICROS
 
 
 def _prefix(origin: bytes) -> str:

@@ -1,6 +1,6 @@
-"""Store a dump's tables as a snapshot at its binlog position."""
+"""Store tables, from a dump or from the server, as snapshots at their binlog positions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from cdckit.model.progress import Advance
 from cdckit.model.selection import Selection
 from cdckit.model.timeline import STEPS, end_of, seq_of
 from cdckit.sources.binlog.ledger import Ledger
-from cdckit.sources.dump.reader import DumpPosition, read_position, read_tables
+from cdckit.sources.dump.reader import Batch, DumpPosition, read_position, read_tables
 from cdckit.sources.files import InputFile
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
 from cdckit.sources.mysql.facts import DumpedShape
@@ -39,19 +39,32 @@ class Dump:
 
 
 def store_dump(dump: Dump, ledger: Ledger, writer: Writer, selection: Selection, advance: Advance) -> Iterator[Segment]:
-    seq, snapshots = seq_of(dump.commit, _FIRST_STEP), ledger.state.facts.snapshots
-    stored = {snapshot.name for snapshot in snapshots if snapshot.seq == seq}
+    stored = stored_at(ledger, dump.commit)
 
     def wanted(name: TableName) -> bool:
         return name not in stored and selection.takes(str(name))
 
     for name, definition, batches in read_tables(dump.file, wanted, advance, ledger.state.facts.learn):
-        snapshots.append(DumpedShape(seq, name, definition))
-        step = _FIRST_STEP + 1
-        for count, columns in batches:
-            batch = _as_changes(definition, count, columns, dump.commit, step)
-            yield writer.write(ledger.source.id, ledger.full_name(name), batch)
-            step += count
+        yield from store_table(shape_at(dump.commit, name, definition), batches, ledger, writer)
+
+
+def stored_at(ledger: Ledger, commit: int) -> set[TableName]:
+    return {snapshot.name for snapshot in ledger.state.facts.snapshots if snapshot.seq // STEPS == commit}
+
+
+def shape_at(commit: int, name: TableName, definition: TableDefinition, *, exact: bool = False) -> DumpedShape:
+    return DumpedShape(seq_of(commit, _FIRST_STEP), name, definition, exact)
+
+
+def store_table(shape: DumpedShape, batches: Iterable[Batch], ledger: Ledger, writer: Writer) -> list[Segment]:
+    """The ledger learns of the snapshot only if every batch comes."""
+    segments, step = [], _FIRST_STEP + 1
+    for count, columns in batches:
+        batch = _as_changes(shape.table, count, columns, shape.seq // STEPS, step)
+        segments.append(writer.write(ledger.source.id, ledger.full_name(shape.name), batch))
+        step += count
+    ledger.add_snapshot(shape)
+    return segments
 
 
 def _as_changes(table: TableDefinition, count: int, columns: list[Values | None], commit: int, step: int) -> pa.Table:

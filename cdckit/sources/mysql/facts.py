@@ -71,11 +71,12 @@ class GivenTable:
 
 @dataclass(frozen=True, slots=True)
 class DumpedShape:
-    """A table as a dump defines it. Its rows follow from `seq` on."""
+    """A table as a dump or the server defines it. Its rows follow from `seq` on."""
 
     seq: int
     name: TableName
     table: TableDefinition
+    exact: bool = False  # unlike a dump's, its rows have every value in full, and all are of that one moment
 
     @property
     def named(self) -> bool:

@@ -11,6 +11,8 @@ from cdckit.sources.mysql.facts import Blind
 from cdckit.sources.mysql.lineage import Lineage, Phase, Tracer
 from cdckit.sources.mysql.placement import Placement
 
+INCLUDE_PARENT = "Capture again with that table included."
+
 
 class ForeignKeys:
     """Adds to each child's blind stretches those in which cascades may have reached it unseen."""
@@ -98,11 +100,7 @@ class ForeignKeys:
         for stretch in self._left_out:
             if stretch.hides and any(stretch.hides(name) and str(name) in stretch.removals for name in names):
                 cause = f"include or exclude left out {key.parent}, whose changes cascade into it"
-                _blind(
-                    child,
-                    cascade,
-                    replace(stretch, cause=cause, remedy="Capture those files again with that table included."),
-                )
+                _blind(child, cascade, replace(stretch, cause=cause, remedy=INCLUDE_PARENT))
 
     def _referenced(self, parent: Lineage, key: ForeignKey, since: int) -> tuple[int, ...]:
         for phase, end in parent.intervals():

@@ -4,14 +4,15 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 from cdckit.model.schema import Column, Inherited, Version
-from cdckit.model.timeline import STEPS, Doubt, Reversal, SchemaChange
+from cdckit.model.timeline import NEVER, STEPS, Doubt, Reversal, SchemaChange
 from cdckit.sources.mysql.alter import Altered, Mismatch, alter
 from cdckit.sources.mysql.definitions import ColumnDefinition, TableDefinition, TableName
 from cdckit.sources.mysql.facts import Blind, Facts, GivenTable, LoggedStatement, Sighting
-from cdckit.sources.mysql.foreign_keys import ForeignKeys
+from cdckit.sources.mysql.foreign_keys import INCLUDE_PARENT, ForeignKeys
 from cdckit.sources.mysql.lineage import Lineage, Phase, Tracer
 from cdckit.sources.mysql.placement import RETYPED, UNNAMED, Known, Placer, unexplained_text
 from cdckit.sources.mysql.statements import AlterTable, Unreadable
@@ -71,6 +72,31 @@ class History:
         phases = self._phases[name]
         return self._placer.known[phases[bisect_right(phases, seq, key=lambda phase: phase.start) - 1]].table
 
+    @cached_property
+    def want_snapshots(self) -> dict[TableName, bool]:
+        """For each table that exists at the log's end, whether a snapshot would make more of it known."""
+        alive = (lineage for lineage in self._lineages.values() if lineage.end == NEVER)
+        return {lineage.phases[-1].name: self._wants_snapshot(lineage) for lineage in alive}
+
+    def _wants_snapshot(self, lineage: Lineage) -> bool:
+        starts = [index for index, phase in enumerate(lineage.phases) if self._versions[phase].begins_empty]
+        if not starts:
+            return True
+        phases = lineage.phases[starts[-1] :]
+        if any(stretch.until >= phases[0].start and stretch.remedy != INCLUDE_PARENT for stretch in lineage.blind):
+            return True
+        last = self._placer.known.get(phases[-1], _NOTHING)
+        if last.problem or unexplained_text(phases[-1], last.table):
+            return True
+        kept, has_rows = {column.id for column in self._versions[phases[-1]].columns}, False
+        for phase in phases:
+            if has_rows and any(
+                c.id in kept and c.inherited == Inherited.UNKNOWN for c in self._versions[phase].columns
+            ):
+                return True
+            has_rows = has_rows or bool(phase.sightings)
+        return False
+
     def _describe(self, lineage: Lineage) -> None:
         ids, before, version, emptied = count(1), _NOTHING, None, 0
         for phase, end in lineage.intervals():
@@ -82,7 +108,7 @@ class History:
             key = tuple(columns[position].id for position in _key_positions(known.table, phase))
             # A dump rounds FLOATs and leaves generated columns out, so an unbroken log knows better.
             unbroken = altered and not before.problem and not any(emptied <= b.seq < phase.start for b in lineage.blind)
-            surplus = phase.kind == "snapshot" and bool(unbroken) and _dump_loses_values(known.table)
+            surplus = phase.from_dump and bool(unbroken) and _dump_loses_values(known.table)
             begins = phase.kind in ("create", "truncate", "snapshot") and not surplus
             following = Version(lineage.id, name, phase.start, end, columns, key, begins, ignores_snapshot=surplus)
             following = replace(following, path=tuple(phase.name))
@@ -115,7 +141,8 @@ class History:
         ]
         starts = [phase for phase in lineage.phases if self._versions[phase].begins_empty]
         for phase in (phase for phase in starts if phase.kind == "snapshot"):
-            self._doubt_dumped_rows(lineage, phase)
+            if phase.from_dump:
+                self._doubt_dumped_rows(lineage, phase)
             # Backwards, the way is clear until the last thing that was not seen, or that leaves no before-image.
             obstacles = [
                 self._log_start,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cdckit.model.timeline import NEVER
 from cdckit.sources.mysql import statements as st
@@ -27,6 +27,10 @@ class Phase:
     @property
     def shape(self) -> RowShape | None:
         return self.sightings[0].shape if self.sightings else None
+
+    @property
+    def from_dump(self) -> bool:
+        return isinstance(self.shape, DumpedShape) and not self.shape.exact
 
 
 @dataclass(eq=False, slots=True)
@@ -114,11 +118,14 @@ class Tracer:
         """A table that takes a name in mid-stretch is hidden from there on, if the name is."""
         for blind in self._blind:
             if blind.hides and blind.seq <= phase.start <= blind.until and _reaches(blind, lineage):
-                lineage.blind.append(Blind(phase.start, blind.until, blind.cause, blind.remedy))
+                lineage.blind.append(Blind(phase.start, blind.until, blind.cause, blind.remedy, blind.hides))
 
     def _advance(self, lineage: Lineage, phase: Phase) -> None:
         lineage.phases.append(phase)
         if phase.kind == "rename":
+            lineage.blind = [
+                replace(blind, until=min(blind.until, phase.start)) if blind.hides else blind for blind in lineage.blind
+            ]
             self._hide(lineage, phase)
 
     def _drop(self, name: TableName, logged: LoggedStatement) -> None:
