@@ -44,7 +44,7 @@ class Ledger:
         self.source, self.state = source, state
         self.takes_everything = selection == EVERYTHING
         self.shapes = [parse_table_map(*saved) for saved in state.shapes]
-        self._selection = selection
+        self.selection = selection
         self._shape_numbers = {saved: number for number, saved in enumerate(state.shapes)}
         self._layout_numbers = {layout: number for number, layout in enumerate(state.layouts)}
         self._selected: dict[int, bool] = {}
@@ -71,14 +71,14 @@ class Ledger:
         before = copy.deepcopy(file)
         if file.readings and not log.format.relay:
             if isinstance(log, LogCopy):
-                _check_overlap(log, file, start, self._selection)
+                _check_overlap(log, file, start, self.selection)
             file.start = min(file.start, start)
         if (length := len(log.head)) > file.fingerprint_length:
             file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
-        usable = [reading for reading in file.readings if reading.selection in (self._selection, EVERYTHING)]
-        furthest = max(usable, key=lambda reading: reading.end, default=Reading(self._selection))
-        reading = replace(furthest, selection=self._selection, start=max((r.start for r in file.readings), default=0))
-        others = [other for other in file.readings if other.selection != self._selection]
+        usable = [reading for reading in file.readings if reading.selection in (self.selection, EVERYTHING)]
+        furthest = max(usable, key=lambda reading: reading.end, default=Reading(self.selection))
+        reading = replace(furthest, selection=self.selection, start=max((r.start for r in file.readings), default=0))
+        others = [other for other in file.readings if other.selection != self.selection]
         if file.start < before.start:
             others = [replace(other, start=max(other.start, before.start)) for other in others]
         file.readings = [*others, reading]
@@ -103,7 +103,7 @@ class Ledger:
 
     def selects(self, shape: int) -> bool:
         if shape not in self._selected:
-            self._selected[shape] = self._selection.takes(self.table_of(shape))
+            self._selected[shape] = self.selection.takes(self.table_of(shape))
         return self._selected[shape]
 
     def record(self, query: Query | None, txn: np.void, step: int, prefixes: Sequence[str]) -> None:

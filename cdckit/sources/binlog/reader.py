@@ -77,8 +77,8 @@ class Reader:
             raise BadInput("this copy ends before the part of that file in the store. Capture all of it.", log.place)
         return self._finish_file(framer)
 
-    def open(self, log: Log) -> int:
-        """Turn to a file, and return the offset of the first event that is wanted."""
+    def open(self, log: Log, clock: int = 0) -> int:
+        """Turn to a file, and return the offset of the first event that is wanted. No commit is before `clock`."""
         continuing = bool(self._unfinished) and log.number == self._log.number + 1
         self._file, self._before, self._reading = self._ledger.open(log)
         anew = log.format.relay or self._file.start < self._before.start
@@ -87,6 +87,7 @@ class Reader:
         else:
             if not (self._file.end_for() == 0 and self._just_closed == log.number - 1):
                 self._sink.flush()  # a file of rows never spans what was not read with it
+            self._reading.clock = max(self._reading.clock, clock)
             self._scanner.restart(0 if anew else self._reading.clock, 0 if log.format.relay else self._file.opened)
             self._open, self._unfinished = _Open(), []
         self._log, self._ended = log, False

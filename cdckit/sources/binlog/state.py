@@ -50,6 +50,10 @@ class LogFile:
         """How far a table's rows, or with None the transactions and statements, are stored."""
         return max((r.end for r in self.readings if table is None or r.selection.takes(table)), default=0)
 
+    def is_whole_for(self, selection: Selection) -> bool:
+        ends = (reading.end for reading in self.readings if reading.selection in (selection, EVERYTHING))
+        return self.closed and self.size in ends
+
     def matches(self, log: Log) -> bool:
         if 0 < self.fingerprint_length <= len(log.head):
             return self.fingerprint == log.fingerprint(self.fingerprint_length)
