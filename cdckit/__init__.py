@@ -15,7 +15,7 @@ from cdckit.model.errors import (
 )
 
 if TYPE_CHECKING:
-    from cdckit.api import Following, Result, Store, Summary, Table, open
+    from cdckit.api import Following, Result, Store, Summary, Table, doctor, open
 
 __all__ = [
     "BadInput",
@@ -31,6 +31,7 @@ __all__ = [
     "Table",
     "TargetError",
     "UnknownTable",
+    "doctor",
     "open",
 ]
 

@@ -13,6 +13,7 @@ from cdckit.model.changes import Values
 from cdckit.model.errors import Disconnected, SourceError
 from cdckit.sources.dump.reader import Batch
 from cdckit.sources.live.address import Address
+from cdckit.sources.live.comparing import Interrupted
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
 from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql_server.connection import (
@@ -45,10 +46,6 @@ _SETTINGS = (
     "sql_select_limit = 18446744073709551615, net_write_timeout = 600, wait_timeout = 28800, completion_type = 0"
     "/*!80030 , show_gipk_in_create_table_and_information_schema = 1 */"
 )
-
-
-class Interrupted(Exception):
-    """We gave way to another session. Drop the table's rows so far: it comes again, at a later position."""
 
 
 class SnapshotTable(NamedTuple):
