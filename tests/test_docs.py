@@ -10,7 +10,7 @@ from cdckit.api import Result
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/binlogs.md", "docs/live.md", "docs/queries.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/binlogs.md", "docs/live.md", "docs/queries.md", "docs/remote.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sizes, make = [], Result.__init__

@@ -26,7 +26,8 @@ from cdckit.store.urls import TRANSFERS, Url, is_url
 
 GRACE_SECONDS = 3600  # for which a replaced file stays, since a query may still be reading it
 
-_OURS = re.compile(rf"({EVENTS}|{RESOLVED})/[^/]+\.parquet|[0-9a-f]{{32}}\.tmp")
+_ID = "[0-9a-f]{32}"
+_OURS = re.compile(rf"{EVENTS}/{_ID}\.parquet|{RESOLVED}/\w+-[0-9a-f]+\.[\w.]+|{CATALOG}\.{_ID}\.tmp")
 _WITH_FOLDERS = ("local", "hdfs")  # these rename a file in one step; object stores copy one in one step
 
 
@@ -70,7 +71,8 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
         if manifest != before or CATALOG not in there:
             manifest.add_to(frozen.file)
             _swap_in(url, frozen.file)
-        unwanted = [path for path in there if _OURS.fullmatch(path) and path not in local and path not in retired]
+        ours = {path for path in there if path in replaced or _OURS.fullmatch(path)}
+        unwanted = ours - local.keys() - retired.keys()
         with ThreadPoolExecutor(TRANSFERS) as threads:
             list(threads.map(url.filesystem.delete_file, [(url / path).path for path in unwanted]))
     size = sum(sizes[path] for path in missing)
@@ -133,7 +135,7 @@ def _put(file: Path, url: Url) -> int:
 
 def _swap_in(url: Url, catalog: Path) -> None:
     """By way of a draft, since an upload that is interrupted still leaves its first part."""
-    draft, filesystem = url / f"{uuid.uuid4().hex}.tmp", url.filesystem
+    draft, filesystem = url / f"{CATALOG}.{uuid.uuid4().hex}.tmp", url.filesystem
     _put(catalog, draft)
     if filesystem.type_name in _WITH_FOLDERS:
         filesystem.move(draft.path, (url / CATALOG).path)

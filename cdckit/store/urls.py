@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 TRANSFERS = 16  # at once; an object store is slow to answer, but answers many
 
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
-# A secret may hold slashes, as those of AWS do.
-_PARTS = re.compile(rf"({_SCHEME})(?:([^/:]*):(?!\d+/)([^?]*)@)?([^?]*)\??(.*)", re.DOTALL)
+# A secret may hold slashes, as those of AWS do. HDFS has none, and its colon comes before a port.
+_LOGIN = r"(?<!hdfs://)([^/:?]*):([^@]*(?:@[^/@?]*)*)@"
+_PARTS = re.compile(rf"({_SCHEME})(?:{_LOGIN})?([^?]*)\??(.*)", re.DOTALL)
 _UNREACHABLE = "{} cannot be reached: {}. Check the URL, the credentials and the network, then try again."
 _PUBLIC_OPTIONS = ("region", "scheme", "endpoint_override")
 

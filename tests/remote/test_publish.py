@@ -15,6 +15,8 @@ import pytest
 import cdckit
 from cdckit.demo import sample
 from cdckit.outputs import publish
+from cdckit.query.spark.scans import for_hadoop
+from cdckit.store.urls import shown
 from cdckit.widgets.launching import notebook_for
 from tests.remote.conftest import SECRET
 from tests.remote.relay import relayed
@@ -147,8 +149,8 @@ def test_replaced_files_stay_a_while_for_readers(store, bucket, monkeypatch):
 
 
 def test_nothing_else_is_written_over(shop, store, bucket, tmp_path):
-    bucket.put("mine/notes.txt", b"mine")
-    with pytest.raises(cdckit.TargetError, match=r"other files, such as notes\.txt"):
+    bucket.put("mine/events/2026.parquet", b"mine")
+    with pytest.raises(cdckit.TargetError, match=r"other files, such as events/2026\.parquet"):
         shop.publish(bucket.url("mine"))
     shop.publish(bucket.url("shop"))
     store.capture(sample("fleet"))
@@ -187,8 +189,8 @@ def test_a_folder_is_a_url_too_and_a_damaged_or_newer_catalog_is_refused(shop, t
 def test_credentials_are_never_shown_or_kept(shop, store, bucket, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     published, copy = shop.publish(bucket.url("shop")), cdckit.open(bucket.url("shop"))
-    shown = [repr(published), repr(copy), repr(copy.path), notebook_for(copy.path).read_text()]
-    shown.append(copy.table("orders").as_of().relation.sql_query())
+    texts = [repr(published), repr(copy), repr(copy.path), notebook_for(copy.path).read_text()]
+    texts.append(copy.table("orders").as_of().relation.sql_query())
     wrong = f"{SECRET}-wrong"
     for fail, kind in [
         (lambda: shop.publish(bucket.url("shop", wrong)), cdckit.TargetError),
@@ -201,9 +203,20 @@ def test_credentials_are_never_shown_or_kept(shop, store, bucket, tmp_path, monk
     ]:
         with pytest.raises(kind, match=f"://{bucket.name}/") as raised:
             fail()
-        shown += traceback.format_exception(raised.value)
-    assert "real-secret" not in "".join(shown)
+        texts += traceback.format_exception(raised.value)
+    assert "real-secret" not in "".join(texts)
     assert b"real-secret" not in bucket.files.open_input_file("shop/catalog.sqlite").read()
+
+
+@pytest.mark.parametrize("login", ["", "key:123/a+b@", "key:a@b@", "key:a?b#c@", "key:a%2Fb@"])
+def test_a_url_is_shown_without_its_login(login):
+    assert shown(f"s3://{login}bucket/a@b/?endpoint_override=host:9000") == "s3://bucket/a@b"
+
+
+def test_spark_is_given_hadoops_url_with_no_credentials(shop, bucket):
+    shop.publish(bucket.url("shop"))
+    catalog = cdckit.open(bucket.url("shop"))._catalog
+    assert for_hadoop(catalog.address(catalog.locate("events/a"))) == f"s3a://{bucket.name}/shop/events/a"
 
 
 def test_the_commands_take_urls(shop, bucket):

@@ -22,7 +22,7 @@ def scan(session: SparkSession, view: View, call: exp.Expr, *, numbered: bool) -
     columns = zip(relation.columns, relation.types, strict=True)
     schema = ", ".join(f"{spelling.true_name(name)} {spelling.spark_type(type)}" for name, type in columns)
     reader = session.read.schema(schema).options(datetimeRebaseMode="CORRECTED", recursiveFileLookup=True)
-    frame = reader.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(*map(_for_hadoop, paths))
+    frame = reader.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(*map(for_hadoop, paths))
     names = [spelling.plain_name(name) for name in relation.columns]
     if not numbered:
         return frame.toDF(*names)
@@ -40,7 +40,7 @@ def _index_by_name(places: Sequence[tuple[str, int]]) -> str:
     return f"if({FILE_COLUMNS[0]} < {spelling.text(places[half][0])}, {lower}, {upper})"
 
 
-def _for_hadoop(address: str) -> str:
+def for_hadoop(address: str) -> str:
     """Every path is a glob to it, and one with no scheme would be on the cluster's own file system."""
     scheme, _, path = address.partition("://") if "://" in address else ("file", "", address)
     return f"{_HADOOP_SCHEMES.get(scheme, scheme)}://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
