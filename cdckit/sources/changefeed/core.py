@@ -75,7 +75,7 @@ class _Follower:
                 if new := [name for name in tables if str(name) not in state.cursors or str(name) in state.ended]:
                     self._join(new, [name for name in tables if name not in new], now)
                 self._level(tables, now)
-                self._feed(tables, None if session.follow else now)
+                self._feed(tables, None if session.follow else max(now, *state.cursors.values()))
             except _Rescan:
                 continue
             if not session.follow:
