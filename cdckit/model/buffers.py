@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 from cdckit.model.jit import Bytes, Ints, helper, kernel
 
 SLACK = 8  # reads are a word wide, so a buffer ends with this many spare bytes
+_LARGE_TEXTS = (pa.large_string().id, pa.large_binary().id)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, length: Any) -> Any:
@@ -137,7 +138,9 @@ def to_strings(data: Bytes, offsets: Ints, type: pa.DataType, validity: pa.Buffe
 
 def from_strings(array: pa.Array) -> tuple[Bytes, Ints]:
     """The bytes and offsets of a string or binary array. Both are writable, so that kernels see one type of array."""
-    array = array.cast(pa.large_binary())
+    if array.type.id not in _LARGE_TEXTS:
+        array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-    return np.require(np.frombuffer(data or b"", np.uint8), requirements="W"), np.require(bounds, requirements="W")
+    content = np.frombuffer(data or b"", np.uint8)
+    return content if content.flags.writeable else content.copy(), bounds if bounds.flags.writeable else bounds.copy()

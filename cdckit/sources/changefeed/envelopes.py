@@ -14,7 +14,7 @@ from cdckit.model.jit import Ints
 from cdckit.model.timeline import RANKS
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import EVERY, arrow, groups_of, within
+from cdckit.sources.feeds.arrays import EVERY, arrow, grouped, is_one_of, numbers, taken
 from cdckit.sources.feeds.codecs import Codec, Form
 from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Ordering, Progress, Shape
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
@@ -121,8 +121,12 @@ def _by_table(
     )
     if records.schema is not None:
         codes += records.schema.starts << 32
-    for rows in groups_of(codes):
-        first = 0 if isinstance(rows, slice) else int(rows[0])
+    order, stretches = grouped(codes)
+    fields, timed = taken(_placed(records, metadata, image, time, wrapped), order), time.valued[order]
+    records, image, keys = records[order], image[order], metadata["key"][order]
+    metadata, source = metadata.of(order, ("topic", "before")), source.of(order, (*_HOME, "table_name", "primary_keys"))
+    for rows in stretches:
+        first = rows.start or 0
         channel = records.channels.values[records.channels.codes[first]]
         named = _named(metadata["topic"].load(first), channel, source["table_name"].load(first), options)
         if named is None:
@@ -130,69 +134,82 @@ def _by_table(
             raise Malformed("this message does not name its table", records.value.arrivals[first], remedy)
         if not options.selection.takes(named[0]):
             continue
+        home = ".".join(str(part) for name in _HOME if (part := source[name].load(first)) is not None)
+        group, own, has_row = records[rows], taken(fields, rows), bool(image.valued[first])
         for inner, columns in image[rows].groups():
-            part = within(rows, inner)
             columns.pop(_METADATA, None)
-            own = metadata.of(part)
-            messages = _messages(
-                records[part], own, time[part], columns if image.valued[first] else None, wrapped, *named
-            )
-            messages.home = ".".join(str(source[name].load(first)) for name in _HOME if source[name].valued[first])
-            columns = columns or own["before"].members()
-            keys = own["key"] if own["key"].valued.all() else records.key[part]
-            yield _with_key(messages, keys, source["primary_keys"].load(first) or (), columns, channel)
+            part, before = group[inner], metadata["before"][rows][inner]
+            feed, row = TIMED if timed[first] else UNTIMED, columns if has_row else None
+            messages, columns = _messages(feed, part, taken(own, inner), before, row, *named)
+            messages.home, sent = home, keys[rows][inner]
+            stated = source["primary_keys"].load(first) or ()
+            yield _with_key(messages, sent if sent.valued.all() else part.key, stated, columns, channel)
 
 
-def _messages(
-    records: Records, metadata: Members, time: Json, row: Members | None, wrapped: bool, table: str, family: str | None
-) -> Messages:
-    count, before, timed = len(records), metadata["before"], bool(time.valued[0])
+def _placed(records: Records, metadata: Members, image: Json, time: Json, wrapped: bool) -> dict[str, pa.Array]:
+    """The fields that do not depend on the table, of which there may be hundreds."""
+    before, timed, has_row = metadata["before"], time.valued, image.valued
     before.require((before.kinds == tp.OBJECT) | ~before.valued, "its `before` is not a JSON object")
-    old, has_row = before.members(), row is not None
-    columns = Members(before, sorted(old.items())) if row is None else row
     actions = np.where(before.valued, ms.UPDATE, np.where(before.sent, ms.FRESH, ms.UPSERT))
     if metadata["op"].sent.any():
         ops = metadata["op"].mapped(lambda op: {"u": ms.UPDATE, "d": ms.ERASE}.get(str(op), ms.UPSERT))
         actions = np.where(before.sent & (ops != ms.ERASE), actions, ops)
-    if not has_row:
-        actions = np.where(before.valued, ms.DELETE, ms.ERASE)
-    elif not wrapped:
-        actions = np.full(count, ms.BARE)
-    wall, logical = _hlc(time) if timed else (records.value.arrivals, np.zeros(count, np.int64))
-    resent = np.full(count, -1, np.int8)
-    if has_row and timed and metadata["updated"].valued.all() and metadata["mvcc_timestamp"].valued.all():
-        resent = (~metadata["updated"].equals(metadata["mvcc_timestamp"])).astype(np.int8)
-    elif has_row and before.sent.any():
-        differs = np.logical_or.reduce([old[name].sent != (name in columns) for name in {*columns, *old}])
-        resent = (before.valued & differs).astype(np.int8)
-    fields = {
+    actions = np.where(has_row, actions if wrapped else ms.BARE, np.where(before.valued, ms.DELETE, ms.ERASE))
+    wall, logical, rows = (
+        records.value.arrivals.copy(),
+        np.zeros(len(records), np.int64),
+        EVERY if timed.all() else timed,
+    )
+    wall[rows], logical[rows] = _hlc(time[rows])
+    resent = np.full(len(records), -1, np.int8)
+    if (told := has_row & metadata["updated"].valued & metadata["mvcc_timestamp"].valued).any():
+        resent[told] = ~metadata["updated"].equals(metadata["mvcc_timestamp"])[told]
+    return {
         ms.MARK: arrow(wall),
         ms.ORDER: arrow(logical),
-        ms.ROW: arrow(np.full(count, zlib.crc32((family or "").encode()))),
         ms.ACTION: arrow(actions.astype(np.int8)),
         ms.RESENT: arrow(resent),
         ms.ARRIVAL: arrow(records.value.arrivals),
-        TS: arrow(wall // 1000, TIMESTAMP) if timed else pa.nulls(count, TIMESTAMP),
+        TS: arrow(wall // 1000, TIMESTAMP, timed),
     }
+
+
+def _messages(
+    feed: Feed,
+    records: Records,
+    fields: dict[str, pa.Array],
+    before: Json,
+    row: Members | None,
+    table: str,
+    family: str | None,
+) -> tuple[Messages, Members]:
+    """With their columns, which for deletes are those of the old row."""
+    old, actions = before.members(), numbers(fields[ms.ACTION])
+    columns = Members(before, sorted(old.items())) if row is None else row
+    if row is not None and np.count_nonzero(before.nodes) and (numbers(fields[ms.RESENT]) < 0).any():
+        differs = np.logical_or.reduce([old[name].sent != (name in columns) for name in {*columns, *old}])
+        fields[ms.RESENT] = arrow((before.valued & differs).astype(np.int8))
+    fields[ms.ROW] = arrow(np.full(len(actions), zlib.crc32((family or "").encode())))
     types = records.from_schema(_connect_types)
-    shape = Shape(tuple((name, types.get(name)) for name in columns), family)
-    messages = Messages(TIMED if timed else UNTIMED, table, shape, fields, [])
-    messages.add_cells(columns, old if has_row else {}, ~np.isin(actions, (ms.DELETE, ms.ERASE)))
-    return messages
+    messages = Messages(feed, table, Shape(tuple((name, types.get(name)) for name in columns), family), fields, [])
+    messages.add_cells(columns, {} if row is None else old, ~is_one_of(actions, ms.DELETE, ms.ERASE))
+    return messages, columns or old
 
 
 def _with_key(messages: Messages, keys: Json, stated: Sequence[str], columns: Members, channel: Channel) -> Messages:
     names, parts = _key(keys, stated)
     cells = {ms.key_part(index): part for index, part in enumerate(parts)}
     messages.add_cells(cells, {}, np.zeros(len(keys), np.bool_))
-    matches = [{name for name, cells in columns.items() if _mirrors(cells, part)} for part in parts]
+    matches = [_mirrors(columns, part) for part in parts]
     shape = structs.replace(messages.shape, key_parts=len(parts))
     return replace(messages, shape=shape, channels=[channel], key=names, key_matches=matches)
 
 
-def _mirrors(cells: Json, part: Json) -> bool:
-    may_match = not cells.sent[0] or bool(cells[:1].equals(part[:1])[0])  # most columns fail at the first row
-    return may_match and bool((cells.equals(part) | ~cells.sent).all())
+def _mirrors(columns: Members, part: Json) -> set[str]:
+    """The columns that equal this part of the key. Most fail at the first row."""
+    first = part.text()
+    likely = (name for name, cells in columns.items() if cells.data is not part.data or cells.text() in (first, b""))
+    return {name for name in likely if (columns[name].equals(part) | ~columns[name].sent).all()}
 
 
 def _key(keys: Json, stated: Sequence[str]) -> tuple[tuple[str, ...], list[Json]]:

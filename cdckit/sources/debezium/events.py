@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from cdckit.model.jit import Ints
 from cdckit.sources.debezium import ddl, flattened
@@ -12,7 +13,7 @@ from cdckit.sources.debezium.positions import Places, feed_of, micros_in, places
 from cdckit.sources.debezium.types import shape_of
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import EVERY, Mask, Rows, arrow, groups_of, within
+from cdckit.sources.feeds.arrays import EVERY, Mask, Rows, arrow, grouped, groups_of, numbers, taken, within
 from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Notice, Ordering, Progress, Snapshot
 from cdckit.sources.feeds.nodes import Malformed, Members
 from cdckit.sources.feeds.records import Records, key_members
@@ -28,7 +29,7 @@ _MARKERS = {
     "true": _SCANNED,
     "incremental": _INCREMENTAL,
 }
-_NAMING = ("connector", "name", "db", "schema", "table", "file")
+_OF_FEED, _OF_TABLE = ("connector", "name", "version", "file"), ("db", "schema", "table")
 
 
 def is_event(members: Members) -> bool:
@@ -60,12 +61,9 @@ def read(records: Records, members: Members, options: Options) -> Iterator[Findi
     is_flat = not _has_envelope(members)
     envelope, sources = flattened.parts(members) if is_flat else (members, None)
     for rows, source in [(EVERY, sources)] if sources is not None else members["source"].groups():
-        codes = source.digests(_NAMING) + records.channels.codes[rows]
-        if records.schema is not None:
-            codes += records.schema.starts[rows] << 32
-        for inner in groups_of(codes):
+        for inner in groups_of(source.digests(_OF_FEED)):
             part = within(rows, inner)
-            yield from _of_one_table(records[part], envelope.of(part), source.of(inner), is_flat, options)
+            yield from _of_one_feed(records[part], envelope.of(part), source.of(inner), is_flat, options)
 
 
 def _table_name(records: Records, source: Members, feed: Feed, options: Options) -> str:
@@ -85,9 +83,10 @@ def _table_name(records: Records, source: Members, feed: Feed, options: Options)
     raise Malformed("this event does not name its table", records.value.arrivals[0], remedy)
 
 
-def _of_one_table(
+def _of_one_feed(
     records: Records, envelope: Members, source: Members, is_flat: bool, options: Options
 ) -> Iterator[Finding]:
+    """All that does not depend on the table is done once, since there may be hundreds."""
     feed = feed_of(source)
     markers = source["snapshot"].mapped(lambda marker: _MARKERS.get(str(marker).lower(), _UNMARKED))
     if "ddl" in envelope:
@@ -99,37 +98,55 @@ def _of_one_table(
     if (actions == _NO_ROW).all():
         yield Progress(feed, int(micros_in(source)[0].max()))
         return
-    table = _table_name(records, source, feed, options)
-    if not options.selection.takes(table) and not is_flat:  # flattened events must first claim their tombstones
-        return
     transaction = flattened.transaction(envelope) if is_flat else envelope["transaction"].members()
     places = places_of(feed, source, transaction, actions == ms.SNAPSHOT, actions == ms.CHUNK)
     if feed.ordering != Ordering.TIME:  # a chunk bears the time it was sent, which may be after later commits
         places.micros = np.where(markers == _INCREMENTAL, -1, places.micros)
-    yield from (Notice(feed, table, places.statement(row)) for row in np.flatnonzero(actions == _TRUNCATE).tolist())
-    emitted, unit = micros_in(envelope)
+    (emitted, unit), scanned = micros_in(envelope), actions == ms.SNAPSHOT
     fields = places.fields() | {
         ms.ACTION: arrow(actions.astype(np.int8)),
-        ms.EMITTED: arrow(np.maximum(emitted, 0) * ((actions == ms.SNAPSHOT) | (unit == ms.MICROSECONDS))),
+        ms.EMITTED: arrow(np.maximum(emitted, 0) * (scanned | (unit == ms.MICROSECONDS))),
         ms.ARRIVAL: arrow(records.value.arrivals),
     }
-    if records.places is not None and (actions == ms.SNAPSHOT).any() and not records.key.valued.any():
-        fields[ms.RECEIPT] = arrow(records.places, valid=(records.places >= 0) & (actions == ms.SNAPSHOT))
-    channels = [channel for _, channel in records.channels.groups()]
+    keyless = scanned & ~records.key.valued
+    codes = source.digests(_OF_TABLE) + records.channels.codes
+    order, stretches = grouped(codes if records.schema is None else codes + (records.schema.starts << 32))
+    fields, rows_in_order = taken(fields, order), np.arange(len(records))[order]
+    records, images, named = records[order], envelope.of(order, ("before", "after")), source.of(order, _OF_TABLE)
+    traits, rare = {places.clock, *flattened.traits(envelope, is_flat)} - {""}, bool((actions < 0).any())
+    has_scans = feed.ordering not in (Ordering.TABLET, Ordering.ARRIVAL) and scanned.any()
+    for stretch in stretches:
+        events, rows = records[stretch], rows_in_order[stretch]
+        if rare and (actions[rows] == _NO_ROW).all():
+            yield Progress(feed, int(places.micros[rows].max()))
+            continue
+        table = _table_name(events, named.of(stretch), feed, options)
+        if not options.selection.takes(table) and not is_flat:  # flattened events must first claim their tombstones
+            continue
+        for row in rows[actions[rows] == _TRUNCATE].tolist() if rare else ():
+            yield Notice(feed, table, places.statement(row))
+        own = taken(fields, stretch)
+        if events.places is not None and keyless[rows].any():
+            own[ms.RECEIPT] = arrow(events.places, valid=(events.places >= 0) & keyless[rows])
+        for part, messages in _changes(feed, table, events, images.of(stretch), own, is_flat):
+            messages.snapshots = _snapshots(places, rows[part], scanned, markers, emitted) if has_scans else {}
+            messages.traits |= traits
+            yield messages
+
+
+def _changes(
+    feed: Feed, table: str, records: Records, envelope: Members, fields: dict[str, pa.Array], is_flat: bool
+) -> Iterator[tuple[Rows, Messages]]:
+    actions, channel = numbers(fields[ms.ACTION]), records.channels.values[records.channels.codes[0]]
     for rows, row in _rows(records, envelope, actions, is_flat):
         shape = records.from_schema(partial(shape_of, list(row), feed.dialect))
-        taken = fields if isinstance(rows, slice) else {name: field.take(arrow(rows)) for name, field in fields.items()}
-        messages = Messages(feed, table, shape, dict(taken), channels)
-        updated = actions[rows] == ms.UPDATE
-        add_images(messages, row, envelope["before"][rows].where(updated).members(), actions[rows])
+        messages = Messages(feed, table, shape, taken(fields, rows), [channel])
+        add_images(messages, row, envelope["before"][rows].where(actions[rows] == ms.UPDATE).members(), actions[rows])
         keys = records.key[rows]
-        if (keys.kinds == tp.OBJECT).any():
+        if np.count_nonzero(keys.nodes) and (keys.kinds == tp.OBJECT).any():
             named = key_members(keys[np.argmax(keys.kinds == tp.OBJECT) + np.arange(1)])
             messages.key = tuple(name for name in named if name in row)
-        if feed.ordering not in (Ordering.TABLET, Ordering.ARRIVAL):
-            messages.snapshots = _snapshots(places, rows, actions == ms.SNAPSHOT, markers, emitted)
-        messages.traits |= {places.clock, *flattened.traits(envelope, is_flat)} - {""}
-        yield messages
+        yield rows, messages
 
 
 def _actions(envelope: Members, source: Members, markers: Ints, feed: Feed, is_flat: bool) -> Ints:
@@ -160,8 +177,8 @@ def _rows(records: Records, envelope: Members, actions: Ints, is_flat: bool) -> 
         yield part, row or key_members(records.key[part])
 
 
-def _snapshots(places: Places, rows: Rows, scanned: Mask, markers: Ints, emitted: Ints) -> dict[int, Snapshot]:
-    found, mine = {}, np.arange(len(scanned))[rows][scanned[rows]]
+def _snapshots(places: Places, rows: Ints, scanned: Mask, markers: Ints, emitted: Ints) -> dict[int, Snapshot]:
+    found, mine = {}, rows[scanned[rows]]
     for group in (mine[inner] for inner in groups_of(places.marks[mine])):
         firsts, lasts = (set(emitted[group[markers[group] == marker]].tolist()) for marker in (_FIRST, _LAST))
         earliest = int(places.micros[group].min())

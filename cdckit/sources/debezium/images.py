@@ -11,7 +11,7 @@ from cdckit.model.changes import ASSIGNED, SAME
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import arrow, numbers
+from cdckit.sources.feeds.arrays import arrow, is_one_of, numbers
 from cdckit.sources.feeds.codecs import MISFITS, decimal_text
 from cdckit.sources.feeds.messages import Messages
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
@@ -20,7 +20,7 @@ _UNAVAILABLE = "__debezium_unavailable_value"
 _SPELLINGS = (_UNAVAILABLE, base64.b64encode(_UNAVAILABLE.encode()).decode(), _UNAVAILABLE.encode().hex())
 _AS_UUID = str(uuid.UUID(bytes=hashlib.md5(_UNAVAILABLE.encode(), usedforsecurity=False).digest(), version=3))
 _AS_MAP = {_UNAVAILABLE: _UNAVAILABLE}
-_PLACEHOLDERS = [
+_PLACEHOLDERS = tuple(
     json.dumps(value, separators=(",", ":"))
     for value in (
         *_SPELLINGS,
@@ -29,21 +29,24 @@ _PLACEHOLDERS = [
         _AS_MAP,
         json.dumps(_AS_MAP, separators=(",", ":")),
     )
-]
+)
+_FEW_ROWS = 4096
 _LARGEST_SCALE = 1 << 17  # PostgreSQL's own limit on a number's digits
 
 
 def add_images(messages: Messages, row: Members, before: Members, actions: Ints) -> None:
-    new, had_cells = _without_wrappers(row)
-    old, _ = _without_wrappers(before)
-    if had_cells and any((value.kinds == tp.NULL).any() for value in row.values()):
-        messages.traits.add(ms.NULL_CELLS)
-    if old and np.logical_and.reduce([before[name].sent for name in row]).any():
-        messages.traits.add(ms.FULL_BEFORE)
-    old = {name: _available(value) for name, value in old.items()}
-    new = {name: _available(value, old.get(name)) for name, value in new.items()}
-    new, old = ({name: _as_number(value) for name, value in image.items()} for image in (new, old))
-    messages.add_cells(new, old, np.isin(actions, (ms.UPDATE, ms.UPSERT, ms.FRESH)))
+    new, old, had_cells = dict(row), dict(before), False
+    if old and messages.shape.columns and row.keys() <= old.keys():
+        whole_rows = Json.stacked([before[name] for name in row]).sent.reshape(len(row), -1).all(axis=0)
+        messages.traits |= {ms.FULL_BEFORE} if whole_rows.any() else set()
+    if not (_is_plain(row) and _is_plain(before)):
+        (new, had_cells), (old, _) = _without_wrappers(row), _without_wrappers(before)
+        if had_cells and any((value.kinds == tp.NULL).any() for value in row.values()):
+            messages.traits.add(ms.NULL_CELLS)
+        old = {name: _available(value) for name, value in old.items()}
+        new = {name: _available(value, old.get(name)) for name, value in new.items()}
+        new, old = ({name: _as_number(value) for name, value in image.items()} for image in (new, old))
+    messages.add_cells(new, old, is_one_of(actions, ms.UPDATE, ms.UPSERT, ms.FRESH))
     if had_cells:  # a new row holds NULL where nothing was sent
         messages.traits.add(ms.CELLS)
         whole = np.isin(actions, (ms.CREATE, ms.FRESH, ms.SNAPSHOT, ms.CHUNK))
@@ -51,6 +54,14 @@ def add_images(messages: Messages, row: Members, before: Members, actions: Ints)
             field = ms.cell_fields(name)[1]
             carried = np.where(actions == ms.FRESH, np.uint8(ASSIGNED), np.uint8(SAME))
             messages.fields[field] = arrow(np.where(whole & ~value.sent, carried, numbers(messages.fields[field])))
+
+
+def _is_plain(image: Members) -> bool:
+    """A few rows are cheaper to look at all at once than a column at a time."""
+    if not image or len(image.parent) > _FEW_ROWS:
+        return not image
+    cells = Json.stacked(list(image.values()))
+    return not np.count_nonzero((cells.kinds == tp.OBJECT) | cells.among(_PLACEHOLDERS))
 
 
 def _available(values: Json, earlier: Json | None = None) -> Json:
@@ -66,7 +77,9 @@ def _without_wrappers(row: Members) -> tuple[dict[str, Json], bool]:
         return dict(row), False
     unsent = np.zeros(len(row.parent), np.bool_)
     return {
-        name: cells[name]["value"].where(~cells[name]["set"].among(["false"])) if name in cells else value.where(unsent)
+        name: cells[name]["value"].where(~cells[name]["set"].among(("false",)))
+        if name in cells
+        else value.where(unsent)
         for name, value in row.items()
     }, True
 

@@ -12,6 +12,7 @@ from cdckit.model.changes import POSITION, TIMESTAMP, TS, TXN_NUMBER, TXN_PREFIX
 from cdckit.model.jit import Ints
 from cdckit.model.points import OFFSET_BITS
 from cdckit.sources.feeds import messages as ms
+from cdckit.sources.feeds import spans
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import Mask, arrow, groups_of
 from cdckit.sources.feeds.messages import Dialect, Feed, Ordering
@@ -123,9 +124,7 @@ def _in_binlog(places: Places, source: Members, transaction: Members, streamed: 
 
 def _split_gtids(gtids: Json) -> dict[str, pa.Array]:
     valued, ends = gtids.valued, gtids.ends - 1
-    starts = ends.copy()
-    while (more := valued & (gtids.data[starts - 1] - np.uint8(tp.ZERO) < 10)).any():
-        starts -= more
+    spans.trailing_digits(gtids.data, gtids.starts, ends, starts := np.empty_like(ends))
     prefixes, codes = list[str](), np.zeros(len(gtids), np.int32)
     for rows in groups_of(gtids.digests(np.where(valued, starts, gtids.starts))):
         codes[rows] = len(prefixes)

@@ -1,6 +1,6 @@
 """Small steps between NumPy, Arrow and the kernels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -44,7 +44,11 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def bitmap(valid: Mask | None) -> pa.Buffer | None:
-    return None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return (
+        None
+        if valid is None or np.count_nonzero(valid) == len(valid)
+        else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    )
 
 
 def arrow(values: NDArray[Any], type: pa.DataType | None = None, valid: Mask | None = None) -> pa.Array:
@@ -87,12 +91,25 @@ def recode(kernel: Transcoder, texts: pa.Array, type: pa.DataType) -> pa.Array:
 
 def groups_of(codes: Ints) -> Iterator[Rows]:
     """The rows of each distinct code, in the order in which the codes first appear."""
-    if len(codes) and (codes == codes[0]).all():
-        yield EVERY
-    elif len(codes):
-        dense = numbers(arrow(codes).dictionary_encode().indices)
-        order = np.argsort(dense.astype(np.min_scalar_type(dense.max())), kind="stable")
-        yield from (order[start:stop] for start, stop in pairwise([0, *np.cumsum(np.bincount(dense)).tolist()]))
+    order, stretches = grouped(codes)
+    return (order if isinstance(order, slice) else order[stretch] for stretch in stretches)
+
+
+def grouped(codes: Ints) -> tuple[Rows, list[slice]]:
+    """An order that brings those groups together, and the stretch of it that each then has."""
+    if not len(codes) or not np.count_nonzero(codes != codes[0]):
+        return EVERY, [EVERY] if len(codes) else []
+    dense = numbers(arrow(codes).dictionary_encode().indices)
+    order = np.argsort(dense.astype(np.min_scalar_type(dense.max())), kind="stable")
+    return order, [slice(*bounds) for bounds in pairwise([0, *np.cumsum(np.bincount(dense)).tolist()])]
+
+
+def taken(fields: Mapping[str, pa.Array], rows: Rows) -> dict[str, pa.Array]:
+    if rows is EVERY:
+        return dict(fields)
+    if isinstance(rows, slice):
+        return {name: field.slice(rows.start, rows.stop - rows.start) for name, field in fields.items()}
+    return dict(zip(fields, pa.record_batch(dict(fields)).take(arrow(rows)).columns, strict=True))
 
 
 def within(rows: Rows, inner: Rows) -> Rows:

@@ -101,7 +101,11 @@ def decode(literals: pa.Array, codec: Codec) -> pa.Array:
         values = decode(items.literals(), structs.replace(codec, type=codec.type[:-2]))
         offsets = arrow(np.append(0, np.cumsum(counts)).astype(np.int32))
         return pa.ListArray.from_arrays(offsets, values, type, mask=literals.is_null())
-    return _DECODERS[codec.form](literals, codec).cast(type)
+    return as_type(_DECODERS[codec.form](literals, codec), type)
+
+
+def as_type(values: pa.Array, type: pa.DataType) -> pa.Array:
+    return values if values.type == type else values.cast(type)
 
 
 def encode(values: pa.Array, codec: Codec) -> pa.Array:

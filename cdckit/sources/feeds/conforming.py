@@ -14,7 +14,7 @@ from cdckit.model.jit import Ints
 from cdckit.model.timeline import RANKS
 from cdckit.sources.feeds import codecs
 from cdckit.sources.feeds import messages as ms
-from cdckit.sources.feeds.arrays import Mask, arrow, digests, groups_of, numbers, present, whole
+from cdckit.sources.feeds.arrays import Mask, arrow, digests, groups_of, is_one_of, numbers, present, whole
 from cdckit.sources.feeds.codecs import MISFITS, Codec, Form, arrow_type
 from cdckit.sources.feeds.facts import TableFacts
 from cdckit.sources.feeds.layout import Layout, NullRows
@@ -49,8 +49,9 @@ class Conformer:
         layout, shape, count = self.layout, self.table.shapes[number], len(rows)
         actions, family = numbers(rows[ms.ACTION]), self.table.family_names()[number]
         own = set(dict(layout.families)[family]) if family else set(layout.names)
+        present_fields = set(rows.schema.names)
         embedded, held, ops = dict(shape.columns), dict(typed), self._ops(actions)
-        unsent = np.where(np.isin(actions, (ms.UPDATE, ms.DELETE, ms.ERASE)), ABSENT, SAME).astype(np.uint8)
+        unsent = np.where(is_one_of(actions, ms.UPDATE, ms.DELETE, ms.ERASE), ABSENT, SAME).astype(np.uint8)
         unsent[(ops == changes.UPSERT) & (ms.FLATTENED not in self.table.traits)] = ASSIGNED
         unsent[(actions == ms.UPSERT) & (ms.FLATTENED in self.table.traits)] = ABSENT
         unsent[(actions == ms.UPDATE) & (self.feed.kind == ms.CHANGEFEED)] = ASSIGNED
@@ -58,7 +59,7 @@ class Conformer:
         for position, (name, codec) in enumerate(layout.columns):
             is_key = name in layout.key
             source = key_part(layout.key.index(name)) if is_key and shape.key_parts == len(layout.key) else name
-            if cell_fields(source)[0] in rows.schema.names and (is_key or name in own):
+            if cell_fields(source)[0] in present_fields and (is_key or name in own):
                 cell = cell_of(rows, source)
                 reading = _Reading(f"{self.name}.{name}", codec, embedded.get(source), held.get(source), rows)
                 cells[name] = reading.of(cell.value), None if cell.old is None else reading.of(cell.old)
@@ -81,7 +82,7 @@ class Conformer:
         for name, stored in layout.fields.items():
             fields[stored.value], old = cells[name]
             fields |= {} if old is None else {stored.old: old}
-        fields |= {name: rows[name] for name in CARRIED if name in rows.schema.names}
+        fields |= {name: rows[name] for name in CARRIED if name in present_fields}
         fields |= {ms.SHAPE: arrow(np.full(count, number, np.int32)), OP: arrow(ops), CELLS: _as_bytes(states)}
         return self._with_ties(pa.table(fields))
 
@@ -227,6 +228,5 @@ class _Reading:
             return values.cast(type)
         literals = codecs.encode(values, self.held) if self.held else values
         written_alike = own is None or (own.form, own.scale) == (codec.form, codec.scale) or codec.form == Form.PLAIN
-        return codecs.decode(literals, codec if written_alike or own is None or own.type == "DECIMAL" else own).cast(
-            type
-        )
+        written_as = codec if written_alike or own is None or own.type == "DECIMAL" else own
+        return codecs.as_type(codecs.decode(literals, written_as), type)

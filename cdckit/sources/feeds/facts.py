@@ -165,5 +165,7 @@ class Facts(Struct):
             self.first_offsets = list(firsts.items())
 
     def layout_number(self, layout: Layout) -> int:
-        self.layouts += [layout] * (layout not in self.layouts)
+        """Threads may call this together: at worst, a layout is listed twice."""
+        if layout not in self.layouts:
+            self.layouts.append(layout)
         return self.layouts.index(layout)

@@ -85,11 +85,11 @@ def _needs_key(states: changes.States, actions: Ints, conformer: Conformer) -> M
     layout = conformer.layout
     if layout.key:
         return np.asarray((states[:, list(map(layout.names.index, layout.key))] == ABSENT).any(axis=1))
-    needs = np.isin(actions, (ms.UPSERT, ms.BARE, ms.CHUNK, ms.ERASE)) | (len(layout.families) > 1)
+    needs = is_one_of(actions, ms.UPSERT, ms.BARE, ms.CHUNK, ms.ERASE) | (len(layout.families) > 1)
     partial = (
         ((states == ABSENT) | (states == ASSIGNED)).any(axis=1) if ABSENT in states or ASSIGNED in states else False
     )
-    return needs | (np.isin(actions, (ms.UPDATE, ms.DELETE)) & partial)
+    return needs | (is_one_of(actions, ms.UPDATE, ms.DELETE) & partial)
 
 
 def _is_backfill(rows: pa.Table, opening: Mask, stage: Stage, before: Stage) -> bool:

@@ -99,17 +99,18 @@ def _survey(data: Bytes, offsets: Ints, doubtful: Ints) -> tuple[int, int, int]:
     return kinds, most_whole, most_scale
 
 
-def _surveyed(literals: pa.Array) -> tuple[Sightings, Ints]:
-    doubtful = np.zeros(len(literals), np.int64)
-    return Sightings(*_survey(*from_strings(literals), doubtful)), doubtful
-
-
-def sightings_of(literals: pa.Array) -> Sightings:
-    found, doubtful = _surveyed(literals)
-    if not found.kinds & (_BEYOND_DOUBLE | _TEXT) and len(rows := np.flatnonzero(doubtful)):
-        doubles = codecs.unquoted(literals.take(arrow(rows))).cast(pa.float64())
-        if (_surveyed(doubles.cast(pa.large_string()))[1] != doubtful[rows]).any():
-            return found | Sightings(_BEYOND_DOUBLE)
+def sightings_of(literals: pa.Array, columns: int = 1) -> list[Sightings]:
+    """Of so many columns, which lie end to end."""
+    (data, offsets), doubtful = from_strings(literals), np.zeros(len(literals), np.int64)
+    starts = range(0, len(literals), rows := len(literals) // columns)
+    found = [Sightings(*_survey(data, offsets[at : at + rows + 1], doubtful[at : at + rows])) for at in starts]
+    for column, at in enumerate(starts) if np.count_nonzero(doubtful) else ():
+        long = at + np.flatnonzero(doubtful[at : at + rows])
+        if len(long) and not found[column].kinds & (_BEYOND_DOUBLE | _TEXT):
+            doubles = codecs.unquoted(literals.take(arrow(long))).cast(pa.float64()).cast(pa.large_string())
+            _survey(*from_strings(doubles), kept := np.zeros(len(long), np.int64))
+            if (kept != doubtful[long]).any():
+                found[column] |= Sightings(_BEYOND_DOUBLE)
     return found
 
 

@@ -44,6 +44,8 @@ class Sorted:
         return cls(Held(spool, rows), samples, tuple(int(key[-1]) for key in keys if len(key)))
 
     def between(self, low: _Key, high: _Key) -> pa.Table:
+        if low <= self.samples[0] and self.last < high:
+            return self.held.read()
         rows = self.held.read(
             strides=range(max(bisect_left(self.samples, low) - 1, 0), bisect_left(self.samples, high))
         )

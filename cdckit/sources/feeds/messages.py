@@ -1,5 +1,6 @@
 """What the readers of both kinds of feed make of records: rows of cells that are still JSON text, and notices."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,6 +19,8 @@ from cdckit.sources.feeds.nodes import Json
 from cdckit.sources.feeds.records import Channel
 
 CHANGEFEED, DEBEZIUM = "changefeed", "debezium"
+
+_STACKED_CELLS = 1 << 14  # the most that are worked on at once, so that they stay in the cache
 
 # Fields of messages beside those of the change model. Segments keep them, so that later input can be merged in.
 MARK = "_feed:mark"  # the commit, as far as the message alone tells
@@ -189,22 +192,35 @@ class Messages:
 
     def add_cells(self, new: Mapping[str, Json], old: Mapping[str, Json], replaces: Mask) -> None:
         """`replaces` marks the messages whose row may have had other values."""
+        alike: dict[tuple[int, int], list[str]] = defaultdict(list)  # by the texts that their values lie in
         for name, value in new.items():
-            states = np.where(replaces, np.uint8(ASSIGNED), np.uint8(SAME))
-            old_literals = None
-            if name in old:
-                compared = old[name].sent & value.sent
-                changed = compared & ~value.equals(old[name])
-                states[compared], states[changed] = SAME, CHANGED
-                old_literals = old[name].where(changed).literals() if changed.any() else None
-            states[~value.sent] = ABSENT
-            self.add_cell(name, Cell(value.literals(), arrow(states), old_literals))
+            alike[id(value.data), id(old[name].data) if name in old else 0].append(name)
+        most = max(_STACKED_CELLS // len(replaces), 1)
+        for names in (each[at : at + most] for each in alike.values() for at in range(0, len(each), most)):
+            olds = Json.stacked([old[name] for name in names]) if names[0] in old else None
+            self._add_stacked(names, Json.stacked([new[name] for name in names]), olds, replaces)
 
-    def add_cell(self, name: str, cell: Cell) -> None:
-        self.fields |= {key: part for key, part in zip(cell_fields(name), cell, strict=True) if part is not None}
-        self.sightings[name] = sightings_of(cell.value)
-        if cell.old is not None:
-            self.sightings[name] |= sightings_of(cell.old)
+    def _add_stacked(self, names: list[str], values: Json, olds: Json | None, replaces: Mask) -> None:
+        rows, sent = len(replaces), values.sent
+        states = np.concatenate([np.where(replaces, np.uint8(ASSIGNED), np.uint8(SAME))] * len(names))
+        literals = values.literals()
+        self.sightings.update(zip(names, sightings_of(literals, len(names)), strict=True))
+        if olds is not None:
+            compared = olds.sent & sent
+            changed = compared & ~values.equals(olds)
+            states[compared], states[changed] = SAME, CHANGED
+            if columns := np.flatnonzero(changed.reshape(-1, rows).any(axis=1)).tolist():
+                old_nodes = np.where(changed, olds.nodes, 0).reshape(-1, rows)[columns].reshape(-1)
+                old_literals = Json(olds.data, olds.tape, old_nodes, olds.arrivals[: len(old_nodes)]).literals()
+                for at, (column, seen) in enumerate(
+                    zip(columns, sightings_of(old_literals, len(columns)), strict=True)
+                ):
+                    self.fields[cell_fields(names[column])[2]] = old_literals.slice(at * rows, rows)
+                    self.sightings[names[column]] |= seen
+        states[~sent] = ABSENT
+        all_states = arrow(states)
+        for at, (value, state, _) in enumerate(map(cell_fields, names)):
+            self.fields[value], self.fields[state] = literals.slice(at * rows, rows), all_states.slice(at * rows, rows)
 
 
 Finding = Messages | Notice | Progress | Loss | Watch

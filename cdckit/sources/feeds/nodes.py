@@ -2,9 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +26,8 @@ PROBLEMS = {
     tp.CROWDED: "this line holds more than one record, with tabs between them",
     tp.TOO_DEEP: f"this record nests deeper than the limit of {tp.DEEPEST:,} levels",
 }
+
+_AHEAD = 32
 
 _Result = TypeVar("_Result")
 
@@ -49,6 +51,13 @@ def _describe(tape: Tape, nodes: Ints, starts: Ints, ends: Ints, kinds: Bytes) -
 def _survey(data: Bytes, tape: Tape, nodes: Ints, counts: Ints, patterns: Ints) -> None:
     """How many children each value has, and a hash of their names."""
     for index in range(len(nodes)):
+        if not index % _AHEAD:  # one table's values lie far apart, and reads that wait on nothing are fetched together
+            for later in range(index, min(index + _AHEAD, len(nodes))):
+                first, last = nodes[later], max(tape[nodes[later], NEXT] - 1, 0)
+                middle, start, end = (first + last) >> 1, tape[first, START], tape[first, END]
+                counts[later] = (
+                    tape[middle, KIND] + tape[last, KIND] + data[start] + data[(start + end) >> 1] + data[end]
+                )
         child, stop, count, pattern = nodes[index] + 1, tape[nodes[index], NEXT], 0, 0
         while child < stop:
             at, end = int(np.int64(tape[child, NAME])), tape[child, NAME_END]
@@ -126,7 +135,22 @@ class Json:
     def __getitem__(self, rows: Rows) -> "Json":
         if rows is EVERY:
             return self
-        return Json(self.data, self.tape, np.ascontiguousarray(self.nodes[rows]), self.arrivals[rows])
+        part = Json(self.data, self.tape, np.ascontiguousarray(self.nodes[rows]), self.arrivals[rows])
+        if self._found is not None and isinstance(rows, slice) and rows.step is None:
+            part._found = self._found[0][rows], self._found[1][rows], self._found[2][rows]
+        return part
+
+    @classmethod
+    def stacked(cls, columns: Sequence["Json"]) -> "Json":
+        """Columns of one text and length, end to end. A step on all of them then costs the calls of one."""
+        first = columns[0]
+        if len(columns) == 1:
+            return first
+        nodes, arrivals = (
+            np.concatenate([each.nodes for each in columns]),
+            np.concatenate([first.arrivals] * len(columns)),
+        )
+        return cls(first.data, first.tape, nodes, arrivals)
 
     def _with(self, nodes: Ints) -> "Json":
         return Json(self.data, self.tape, nodes, self.arrivals)
@@ -134,7 +158,8 @@ class Json:
     @property
     def _described(self) -> tuple[Ints, Ints, Bytes]:
         if self._found is None:  # cached_property would hold one lock for all threads
-            self._found = np.empty(len(self), np.int64), np.empty(len(self), np.int64), np.empty(len(self), np.uint8)
+            count = len(self.nodes)
+            self._found = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8)
             _describe(self.tape, self.nodes, *self._found)
         return self._found
 
@@ -160,13 +185,17 @@ class Json:
 
     def where(self, rows: Mask, other: "Json | None" = None) -> "Json":
         """These values in the given rows; elsewhere the other's, which share the text, or none."""
-        return self if rows.all() else self._with(np.where(rows, self.nodes, 0 if other is None else other.nodes))
+        return (
+            self
+            if np.count_nonzero(rows) == len(rows)
+            else self._with(np.where(rows, self.nodes, 0 if other is None else other.nodes))
+        )
 
     def otherwise(self, other: "Json") -> "Json":
         return self.where(self.valued, other) if other.nodes.any() else self
 
     def require(self, sound: Mask, problem: str) -> None:
-        if not sound.all():
+        if np.count_nonzero(sound) < len(sound):
             raise Malformed(problem, self.arrivals[np.argmin(sound)])
 
     def _surveyed(self) -> tuple[Ints, Ints]:
@@ -177,14 +206,14 @@ class Json:
     def groups(self) -> Iterator[tuple[Rows, "Members"]]:
         """The rows that have the same member names, with those members. Only objects have any."""
         objects = self.where(self.kinds == tp.OBJECT)
-        counts, patterns = objects._surveyed()
+        (counts, patterns), text = objects._surveyed(), self.data.data
         for rows in groups_of(patterns):
             group = objects[rows]
             children = np.empty((counts[rows][0], len(group)), np.int64)
             _children(self.tape, group.nodes, np.arange(len(group)), len(group), children.reshape(-1))
             members = Members(group)
             for nodes, (start, end) in zip(children, self.tape[children[:, 0], :START].tolist(), strict=True):
-                members[_load(self.data[start:end].tobytes())] = group._with(nodes)
+                members[_load(bytes(text[start:end]))] = Json(self.data, self.tape, nodes, group.arrivals)
             yield rows, members
 
     def members(self) -> "Members":
@@ -246,8 +275,11 @@ class Json:
 
     def load(self, row: int = 0) -> Any:
         """One value as Python's, for the few that describe others. It is shared, so leave it unchanged."""
-        node = self.nodes[row]
-        return _load(self.data[self.tape[node, START] : self.tape[node, END]].tobytes())
+        return _load(self.text(row))
+
+    def text(self, row: int = 0) -> bytes:
+        _, _, start, end, _, _ = self.tape[self.nodes[row]].tolist()
+        return self.data[start:end].tobytes()
 
     def distinct(self) -> Iterator[tuple[Rows, Any]]:
         return ((rows, self[rows].load()) for rows in groups_of(self.digests()))
@@ -266,13 +298,19 @@ class Json:
         spans.compare(self.data, self.starts, self.ends, other.starts, other.ends, same)
         return same.view(np.bool_)
 
-    def among(self, literals: Collection[str]) -> Mask:
-        lengths = self.ends - self.starts
-        found: Mask = lengths >= min(map(len, literals))
-        if found.any():
-            found &= np.isin(lengths, list(map(len, literals))) | (self.kinds == tp.ARRAY)
+    def among(self, literals: tuple[str, ...]) -> Mask:
+        fitting = _lengths_of(literals)
+        lengths = np.minimum(self.ends - self.starts, len(fitting) - 1)
+        found: Mask = fitting[lengths] | ((self.kinds == tp.ARRAY) & (lengths >= fitting.argmax()))
+        if np.count_nonzero(found):
             found[found] = mask_of(pc.is_in(self[found].literals(), pa.array(literals, pa.large_string())))
         return found
+
+
+@cache
+def _lengths_of(literals: tuple[str, ...]) -> Mask:
+    """By length, whether one has it. The last entry stands for all greater lengths."""
+    return np.bincount([len(literal) for literal in literals], minlength=max(map(len, literals)) + 2) > 0
 
 
 class Members(dict[str, Json]):
@@ -296,5 +334,7 @@ class Members(dict[str, Json]):
             spans.digest_each(member.data, member.starts, member.ends, states)
         return states
 
-    def of(self, rows: Rows) -> "Members":
-        return self if rows is EVERY else Members(self.parent[rows], ((name, self[name][rows]) for name in self))
+    def of(self, rows: Rows, names: Iterable[str] | None = None) -> "Members":
+        """`names` spares the members that are of no more use."""
+        kept = self if names is None else filter(self.__contains__, names)
+        return self if rows is EVERY else Members(self.parent[rows], ((name, self[name][rows]) for name in kept))

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from cdckit.sources.changefeed import envelopes, shell
 from cdckit.sources.debezium import events, flattened
+from cdckit.sources.feeds import kcat
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.messages import CHANGEFEED, DEBEZIUM, Finding, Messages, Notice
 from cdckit.sources.feeds.nodes import PROBLEMS, Json, Malformed, Members
 from cdckit.sources.feeds.records import Records, is_connect_wrapper, key_members
 from cdckit.sources.options import Options
 
-_KCAT = {"topic", "partition", "offset", "payload"}
 _HLC = re.compile(r"\d+\.\d{10}")
 _SHELL = {"table", "key", "value"}
 
@@ -64,7 +62,7 @@ def _is_no_key(members: Members) -> bool:
     if names == _SHELL:
         return str(members["value"].load()).startswith("{")
     is_event = names != {"ts_ms"} and events.is_event(members)
-    return is_event or "__crdb__" in names or names >= _KCAT or names >= {"op", "ts_ns", "key"}
+    return is_event or "__crdb__" in names or names >= kcat.MEMBERS or names >= {"op", "ts_ns", "key"}
 
 
 def _messages(records: Records, depth: int = 0) -> Iterator[tuple[Records, Members | None]]:
@@ -91,22 +89,11 @@ def _unwrapped(records: Records, members: Members) -> Records | None:
         return replace(records[np.repeat(np.arange(len(records)), counts)], value=values)
     if "__crdb__" in names or flattened.has_added_fields(members) or records.key.valued.any():
         return None  # a row, whose columns may bear any names
-    if names >= _KCAT:
-        inner = replace(records, value=members["payload"].parsed(), key=_keys(members["key"]))
-        partitions, offsets = members["partition"].naturals(), members["offset"].naturals()
-        return inner.with_topics(members["topic"].strings()).with_offsets(partitions, offsets)
+    if names >= kcat.MEMBERS:
+        return kcat.unwrapped(records, members)
     if names == _SHELL and (members["value"].kinds == tp.STRING).all():
         return shell.records_of([members[name].strings() for name in ("table", "key", "value")], records.value.arrivals)
     return None
-
-
-def _keys(keys: Json) -> Json:
-    return Json.parse(only_structured(keys.strings()), keys.arrivals)
-
-
-def only_structured(keys: pa.Array) -> pa.Array:
-    """A key that is not JSON, such as a rerouted topic's plain string, names no columns."""
-    return pc.if_else(pc.or_(pc.starts_with(keys, "{"), pc.starts_with(keys, "[")), keys, None)
 
 
 def _kind(records: Records, members: Members, options: Options) -> str:

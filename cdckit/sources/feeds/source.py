@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec import structs
@@ -33,6 +35,7 @@ from cdckit.store.segments import Segment
 from cdckit.store.writer import Update, Writer
 
 _NOTATIONS = {Ordering.HLC: Notation.HLC, Ordering.BINLOG: Notation.FILE_OFFSET}
+_SMALL_BYTES = 16 << 20  # in memory, where a segment takes about ten times its size
 
 
 class FeedSource:
@@ -113,14 +116,21 @@ class FeedSource:
             if self.facts.statements:
                 self._plans.clear()
         effects, plans = self._effects[1], self._plans
-        for name in (name for name in self._names(effects) if name in self._batches or name not in plans):
-            before, stored = self._segments[name], self._stored.setdefault(name, Stored(writer))
-            place = Shelving(writer, self.source.id, self._prefix + name, stored, live)
-            update = TableUpdate(place, spool, self.facts, name, list(before))
-            plans[name] = update.run(self._batches.pop(name, []), effects.get(name, ()))
-            self._segments[name] = update.segments
-            if added := _count(update.segments) - _count(before):
-                fewer = (_count(before) - _count(update.segments)).total()  # a new family or key changes the stored ops
+        due = [name for name in self._names(effects) if name in self._batches or name not in plans]
+
+        def updated(name: str) -> tuple[str, list[Stage], list[Segment]]:
+            place = Shelving(writer, self.source.id, self._prefix + name, self._stored[name], live)
+            update = TableUpdate(place, spool, self.facts, name, list(self._segments.get(name, ())))
+            return name, update.run(self._batches.pop(name, []), effects.get(name, ())), update.segments
+
+        self._stored |= {name: Stored(writer) for name in due if name not in self._stored}
+        # The workers share a large table, and take a small one each.
+        small = {name for name in due if self._size(name) < _SMALL_BYTES}
+        side_by_side = spool.in_order(partial(updated, name) for name in due if name in small)
+        for name, stages, after in chain(side_by_side, (updated(name) for name in due if name not in small)):
+            before, plans[name], self._segments[name] = self._segments[name], stages, after
+            if added := _count(after) - _count(before):
+                fewer = (_count(before) - _count(after)).total()  # a new family or key changes the stored ops
                 for op in list(added):
                     taken = min(added[op], fewer)
                     added[op], fewer = added[op] - taken, fewer - taken
@@ -136,6 +146,11 @@ class FeedSource:
     def update(self) -> Update:
         segments = [segment for segments in self._segments.values() for segment in segments]
         return self.source, msgspec.json.encode(self.facts), segments
+
+    def _size(self, name: str) -> int:
+        return sum(batch.held.size for batch in self._batches.get(name, ())) + 10 * sum(
+            segment.size for segment in self._segments[name]
+        )
 
     def _names(self, effects: dict[str, list[ddl.Effect]]) -> list[str]:
         """The schema-change topic tells of every table, but only those whose own topic was captured have rows."""

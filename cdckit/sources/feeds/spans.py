@@ -53,6 +53,16 @@ def compare(data: Bytes, starts: Ints, ends: Ints, others: Ints, other_ends: Int
 
 
 @kernel
+def trailing_digits(data: Bytes, starts: Ints, ends: Ints, firsts: Ints) -> None:
+    """Where the digits that end each range begin."""
+    for index in range(len(starts)):
+        at = ends[index]
+        while at > starts[index] and is_digit(byte_at(data, at - 1)):
+            at -= 1
+        firsts[index] = at
+
+
+@kernel
 def read_digits(data: Bytes, starts: Ints, ends: Ints, values: Ints, stops: Ints) -> None:
     """The first run of digits in each range, and where it stops. The value is -1 if there is none, or it overflows."""
     for index in range(len(starts)):
@@ -100,40 +110,57 @@ def _code_unit(data: Bytes, at: int) -> int:
     return code
 
 
+@helper
+def _unescape(data: Bytes, at: int, end: int, out: Bytes, to: int) -> int:
+    """Returns the end of what it wrote, or -1."""
+    while at < end:
+        if at + 8 <= len(data):
+            length = min(plain_bytes(data, at), end - at)
+            move(out, to, data, at, 8)
+            at, to = at + length, to + length
+            if length == 8 or at == end:
+                continue
+        if byte_at(data, at) != BACKSLASH:
+            at, to = at + 1, put_byte(out, to, byte_at(data, at))
+        elif byte_at(data, at + 1) != ord("u"):
+            at, to = at + 2, put_byte(out, to, int(_UNESCAPED[byte_at(data, at + 1)]))
+        else:
+            code, at = _code_unit(data, at + 2), at + 6
+            if 0xD800 <= code < 0xE000:
+                paired = at < end and byte_at(data, at) == BACKSLASH and byte_at(data, at + 1) == ord("u")
+                low = _code_unit(data, at + 2) - 0xDC00 if paired else -1
+                if code >= 0xDC00 or not 0 <= low < 0x400:
+                    return -1
+                code, at = 0x10000 + ((code - 0xD800) << 10) + low, at + 6
+            more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+            to = put_byte(out, to, (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code)
+            for shift in range(6 * more - 6, -1, -6):
+                to = put_byte(out, to, 0x80 | code >> shift & 0x3F)
+    return to
+
+
 @kernel
 def unquote(data: Bytes, starts: Ints, ends: Ints, out: Bytes, offsets: Ints) -> int:
     """The content of checked JSON strings. Any other value is copied."""
     to = 0
     for index in range(len(starts)):
         at, end = starts[index], ends[index]
-        if at < end and byte_at(data, at) == QUOTE:
-            at, end = at + 1, end - 1
-        else:
-            to, at = move(out, to, data, at, end - at), end
-        while at < end:
-            if at + 8 <= len(data):
-                length = plain_bytes(data, at)
-                move(out, to, data, at, 8)
-                at, to = at + length, to + length
-                if length == 8 or at == end:
-                    continue
-            if byte_at(data, at) != BACKSLASH:
-                at, to = at + 1, put_byte(out, to, byte_at(data, at))
-            elif byte_at(data, at + 1) != ord("u"):
-                at, to = at + 2, put_byte(out, to, int(_UNESCAPED[byte_at(data, at + 1)]))
-            else:
-                code, at = _code_unit(data, at + 2), at + 6
-                if 0xD800 <= code < 0xE000:
-                    paired = at < end and byte_at(data, at) == BACKSLASH and byte_at(data, at + 1) == ord("u")
-                    low = _code_unit(data, at + 2) - 0xDC00 if paired else -1
-                    if code >= 0xDC00 or not 0 <= low < 0x400:
-                        return index
-                    code, at = 0x10000 + ((code - 0xD800) << 10) + low, at + 6
-                more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-                to = put_byte(out, to, (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code)
-                for shift in range(6 * more - 6, -1, -6):
-                    to = put_byte(out, to, 0x80 | code >> shift & 0x3F)
-        offsets[index + 1] = to
+        quoted = at < end and byte_at(data, at) == QUOTE
+        offsets[index + 1] = to = (
+            _unescape(data, at + 1, end - 1, out, to) if quoted else move(out, to, data, at, end - at)
+        )
+        if to < 0:
+            return index
+    return -1
+
+
+@kernel
+def unescape(data: Bytes, starts: Ints, ends: Ints, out: Bytes, offsets: Ints) -> int:
+    """Of parts of checked JSON strings."""
+    for index in range(len(starts)):
+        offsets[index + 1] = _unescape(data, starts[index], ends[index], out, offsets[index])
+        if offsets[index + 1] < 0:
+            return index
     return -1
 
 

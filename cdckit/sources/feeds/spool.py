@@ -16,6 +16,7 @@ import pyarrow as pa
 WORKERS = min(os.cpu_count() or 1, 8)
 STRIDE = 4096  # rows; the least that is read back from disk
 IN_MEMORY = 288 << 20
+_WORKER = "cdckit-feed"
 
 _Result = TypeVar("_Result")
 
@@ -24,7 +25,7 @@ class Spool:
     """Only one may use a folder, which the store's lock sees to."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.workers = folder, ThreadPoolExecutor(WORKERS, "cdckit")
+        self.folder, self.workers = folder, ThreadPoolExecutor(WORKERS, _WORKER)
         self._held, self._lock = 0, threading.Lock()
 
     def close(self) -> None:
@@ -46,9 +47,13 @@ class Spool:
         """Run jobs on the workers, taking on only a few ahead of their results."""
         running: deque[Future[_Result]] = deque()
         jobs = iter(jobs)
-        if len(first := list(islice(jobs, 2))) == 1:  # a thread would cost more than a small job does
-            yield first.pop()()
-        for job in chain(first, jobs):
+        first = list(islice(jobs, 2))
+        # A thread costs more than one small job does, and a worker must not wait for the others.
+        if len(first) < 2 or threading.current_thread().name.startswith(_WORKER):
+            yield from (job() for job in chain(first, jobs))
+            return
+        for job in chain(iter(first), jobs):
+            first = []  # which would keep two blocks alive
             running.append(self.workers.submit(job))
             while running and (len(running) > WORKERS or running[0].done()):
                 yield running.popleft().result()
@@ -58,7 +63,7 @@ class Spool:
 
 class Held:
     def __init__(self, spool: Spool, rows: pa.Table) -> None:
-        self.count, self.size, self.names = len(rows), rows.get_total_buffer_size(), rows.schema.names
+        self.count, self.size, self.names = len(rows), rows.nbytes, rows.schema.names
         self._spool, self._rows, self._path = spool, rows, None
         if not spool.reserve(self.size):
             spool.folder.mkdir(exist_ok=True)
@@ -67,6 +72,8 @@ class Held:
                 writer.write_table(rows.combine_chunks(), max_chunksize=STRIDE)
 
     def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
+        if self._path is None and not names and strides is None:
+            return self._rows
         names = [name for name in names if name in self.names]
         strides = range(-(-self.count // STRIDE)) if strides is None else strides
         if self._path is None:

@@ -125,8 +125,11 @@ class TableUpdate:
         # A delete may carry only the key, unless whole rows are what tells them apart.
         keyless = self._facts.feed.kind == ms.DEBEZIUM and not table.given_key and not any(b.key for b in batches)
         whole_rows = self._facts.feed.dialect == Dialect.MYSQL or (keyless and ms.FULL_BEFORE in table.traits)
-        for batch in batches:
-            rows = batch.held.read(placing.FIELDS)
+        for group in _coalesced(batches):
+            batch, rows = (
+                group[0],
+                pa.concat_tables([each.held.read(placing.FIELDS) for each in group], promote_options="default"),
+            )
             commits, actions = self._placer.of_rows(rows), numbers(rows[ms.ACTION])
             if batch.key:
                 table.sight_key(int(commits.min()), batch.key)
@@ -271,10 +274,10 @@ class TableUpdate:
 
 def _coalesced(batches: list[Batch]) -> Iterator[list[Batch]]:
     """Small batches cost more in calls than in rows, so those that are alike go together."""
-    open_groups: dict[tuple[int, Typed], list[Batch]] = defaultdict(list)
-    sizes: dict[tuple[int, Typed], int] = defaultdict(int)
+    open_groups: dict[object, list[Batch]] = defaultdict(list)
+    sizes: dict[object, int] = defaultdict(int)
     for batch in batches:
-        kind = batch.shape, batch.typed
+        kind = batch.shape, batch.typed, batch.key
         if sizes[kind] and sizes[kind] + batch.held.size > _BATCH_BYTES:
             yield open_groups.pop(kind)
             sizes[kind] = 0

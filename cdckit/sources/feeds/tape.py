@@ -1,7 +1,9 @@
 """Kernels that check JSON text and list its values on a tape, without converting any of them.
 
 The tape has a row per value, in the order of the text. A container's children follow it, and each row points past its
-own descendants. Row 0 stands for a value that is not there. The text must be followed by a zero byte and some slack.
+own descendants. A string that wraps a schema and its payload has one child: where its opening, up to the payload, was
+first seen. Row 0 stands for a value that is not there.
+The text must be followed by a zero byte and some slack.
 """
 
 import numpy as np
@@ -28,6 +30,11 @@ _NULL, _CAPITAL_NULL, _TRUE, _FALSE, _SCHEMA, _BOM, _PARTITION, _OFFSET = (
     int.from_bytes(text, "little")
     for text in (b"null", b"NULL", b"true", b"false", b'"schema', b"\xef\xbb\xbf", b"Partiti", b"Offset:")
 )
+WRAPPER_OPENS, PAYLOAD_OPENS = rb'"{\"schema\":', rb",\"payload\":"
+_WRAPPER, _PAYLOAD, _PAYLOAD_END = (
+    int.from_bytes(text, "little") for text in (WRAPPER_OPENS[:8], b"}" + PAYLOAD_OPENS[:7], PAYLOAD_OPENS[-8:])
+)
+_PAYLOAD_LENGTH = 1 + len(PAYLOAD_OPENS)
 _ONES = 0x0101010101010101
 _HIGH_BITS = -0x7F7F7F7F7F7F7F80
 _ESCAPES = np.isin(np.arange(256), list(b'"\\/bfnrtu'))
@@ -127,6 +134,27 @@ def _known_schema(data: Bytes, at: int, end: int, schemas: Ints) -> int:
     return 0
 
 
+@helper
+def _remember(schemas: Ints, start: int, end: int) -> int:
+    slot = int(1 + 2 * (schemas[0] % SCHEMAS_KEPT))
+    schemas[slot], schemas[slot + 1] = start, end - start
+    schemas[0] += 1
+    return slot
+
+
+@helper
+def _wrapper(data: Bytes, start: int, end: int, schemas: Ints) -> tuple[int, int]:
+    """Read a string that begins with a schema, as kcat writes one. Returns its end, and its opening's slot or 0."""
+    slot = _known_schema(data, start, end, schemas)
+    if slot:
+        return _string(data, start + schemas[slot + 1] - 1), slot
+    stop = _string(data, start)
+    for at in range(start, stop - _PAYLOAD_LENGTH):
+        if word(data, at) == _PAYLOAD and word(data, at + _PAYLOAD_LENGTH - 8) == _PAYLOAD_END:
+            return stop, _remember(schemas, start, at + _PAYLOAD_LENGTH)
+    return stop, 0
+
+
 @kernel
 def _value(data: Bytes, at: int, end: int, tape: Tape, count: int, stack: Ints, schemas: Ints) -> tuple[int, int, int]:
     """Returns the outcome, the end and the tape's new length."""
@@ -135,7 +163,12 @@ def _value(data: Bytes, at: int, end: int, tape: Tape, count: int, stack: Ints, 
         at = _skip_space(data, at)
         byte, node, start, opened = byte_at(data, at), np.uint64(count), at, False
         count += 1
-        if byte == QUOTE:
+        if byte == QUOTE and depth == 1 and word(data, at) == _WRAPPER:
+            kind, (at, slot) = STRING, _wrapper(data, at, end, schemas)
+            if slot:
+                tape[count, START], tape[count, END] = schemas[slot], schemas[slot] + schemas[slot + 1]
+                count += 1
+        elif byte == QUOTE:
             kind, at = STRING, _string(data, at)
         elif byte | 32 == _BRACE:
             kind, slot = OBJECT if byte == _BRACE else ARRAY, 0
@@ -173,9 +206,7 @@ def _value(data: Bytes, at: int, end: int, tape: Tape, count: int, stack: Ints, 
                 parent = stack[depth]
                 tape[parent, END], tape[parent, NEXT] = at, count
                 if parent == schema and depth:
-                    slot = 1 + 2 * (schemas[0] % SCHEMAS_KEPT)
-                    schemas[slot], schemas[slot + 1] = tape[parent, START], at - tape[parent, START]
-                    schemas[0] += 1
+                    _remember(schemas, int(np.int64(tape[parent, START])), at)
                 if depth:
                     closer = byte_at(data, tape[stack[depth - 1], START]) + 2
         name = name_end = 0

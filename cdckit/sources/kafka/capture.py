@@ -16,10 +16,11 @@ from cdckit.model.summary import some_of
 from cdckit.sources.feeds.framing import BLOCK, parse_checked
 from cdckit.sources.feeds.inputs import Job
 from cdckit.sources.feeds.intake import Intake
+from cdckit.sources.feeds.kcat import only_structured
 from cdckit.sources.feeds.messages import Finding, Loss
 from cdckit.sources.feeds.nodes import Malformed
 from cdckit.sources.feeds.records import Channel, Labels, Records
-from cdckit.sources.feeds.routing import decode, only_structured
+from cdckit.sources.feeds.routing import decode
 from cdckit.sources.kafka.registry import Registry
 from cdckit.sources.kafka.settings import Settings
 from cdckit.sources.kafka.topics import OutOfRange, Partition, Topics
