@@ -19,12 +19,12 @@ WARM_UP = 6_000  # events
 
 def speed(runs: int) -> None:
     rows = []
-    for name in ("changefeed", "mysql", "postgres", "schemas"):
+    for name in ("changefeed", "mysql", "postgres", "schemas", "kcat", "changefeed-tables", "mysql-tables"):
         feed, path = FEEDS[name], written(name)
         ours = best(runs, functools.partial(_timed, "capture", name))
         duckdb = _timed("copy", name)
         multiple = duckdb.seconds / ours.seconds
-        goals = [("at least", 2)] if name == "schemas" else [("at least", 1), ("aim", 2)]
+        goals = [("at least", 2)] if name in ("schemas", "kcat") else [("at least", 1), ("aim", 2)]
         verdict = "; ".join(report.target(f"{word} {least}x", multiple >= least) for word, least in goals)
         size, rate = f"{path.stat().st_size / MB:,.0f}", f"{feed.events / ours.seconds:,.0f}"
         rows.append(

@@ -16,6 +16,7 @@ from tests.programs import cache_folder
 
 MILLION = 1_000_000
 SMALL_FILES, EVENTS_PER_SMALL_FILE = 10_000, 20
+TABLES = 300
 START = 1_770_000_000  # seconds
 
 # A fifth of the events make the rows, and the rest change them. One in fifty is delivered twice.
@@ -134,12 +135,36 @@ def _with_schemas(events: str) -> str:
     return f"""SELECT '{{"schema":{schema},"payload":' || line || '}}' FROM ({_postgres(events)}) t(line)"""
 
 
+def _by_kcat(events: str) -> str:
+    key = json.dumps({"type": "struct", "fields": _CONNECT_FIELDS[:1], "name": "shop.Key"}, separators=(",", ":"))
+    record = f"""{{
+        'topic': 'shop.public.orders', 'partition': 0, 'offset': n, 'tstype': 'create', 'ts': {START}000 + n // 3,
+        'broker': 1, 'key': '{{"schema":{key},"payload":{{"id":' || (line::JSON ->> '$.payload.after.id') || '}}}}',
+        'payload': line}}"""
+    lines = f"SELECT line, row_number() OVER () - 1 AS n FROM ({_with_schemas(events)}) t(line)"
+    return f"SELECT to_json({record}) FROM ({lines})"
+
+
+def _over_many_tables(lines: Callable[[str], str]) -> Callable[[str], str]:
+    """A row's id decides its table, and each table has a column of its own."""
+
+    def spread(events: str) -> str:
+        number = f"(line::JSON ->> '$.after.id')::INT % {TABLES}"
+        renamed = f"""replace(line, '"orders"', '"orders' || {number} || '"')"""
+        return f"""SELECT replace({renamed}, '"reference"', '"ref' || {number} || '"') FROM ({lines(events)}) t(line)"""
+
+    return spread
+
+
 FEEDS = {
     "changefeed": Feed("changefeed, wrapped", "orders", MILLION, _one_family),
     "families": Feed("changefeed, four families", "orders", MILLION, _four_families),
     "mysql": Feed("Debezium MySQL, values only, no key given", "shop.orders", MILLION, _mysql),
     "postgres": Feed("Debezium PostgreSQL, values only", "public.orders", MILLION, _postgres, "id"),
     "schemas": Feed("Debezium PostgreSQL with embedded schemas", "public.orders", MILLION, _with_schemas, "id"),
+    "kcat": Feed("the same, saved by `kcat -J`", "public.orders", MILLION, _by_kcat),
+    "changefeed-tables": Feed(f"changefeed, {TABLES} tables", "orders0", MILLION, _over_many_tables(_one_family)),
+    "mysql-tables": Feed(f"Debezium MySQL, {TABLES} tables", "shop.orders0", MILLION, _over_many_tables(_mysql)),
     "changefeed-tenfold": Feed("changefeed, wrapped", "orders", 10 * MILLION, _one_family),
     "postgres-tenfold": Feed("Debezium PostgreSQL, values only", "public.orders", 10 * MILLION, _postgres, "id"),
 }

@@ -1,3 +1,6 @@
+import datetime as dt
+import json
+
 import pytest
 
 import cdckit
@@ -240,3 +243,23 @@ def test_an_incremental_snapshot_ends_the_doubt(store, save):
     assert rows(store, "d.t", moment(3)) == [row(1, 1), row(2, 3)]
     with pytest.raises(cdckit.IncompleteHistory, match="never showed"):
         store.table("d.t").as_of("16")
+
+
+@pytest.mark.parametrize("default", [None, {"a": {}, "payload": 1}])
+def test_kcat_with_embedded_schemas(store, save, default):
+    """A default that holds `payload` looks like the schema's end."""
+
+    def record(offset, type, value):
+        fields = {"id": {"type": "int32"}, "v": {"type": "int32", "name": type, "default": default}}
+        change = with_schema(fields, event("c", None, {"id": offset, "v": value}, in_mysql(1, offset + 9, table=type)))
+        key = {"schema": {"type": "struct"}, "payload": {"id": offset}}
+        key, payload = (json.dumps(each, separators=(",", ":")) for each in (key, change))
+        return {"topic": type, "partition": 0, "offset": offset, "key": key, "payload": payload}
+
+    records = [record(offset, type, 1) for offset in range(3) for type in ("Date", "Year")]
+    store.capture(save([*records, records[0] | {"offset": 3, "payload": None}]))
+    assert rows(store, "d.Date") == [{"id": id, "v": dt.date(1970, 1, 2)} for id in range(3)]
+    assert (len(rows(store, "d.Year")), list(store.table("d.Year").key)) == (3, ["id"])
+    records[1]["payload"] = records[1]["payload"].replace('"op":', '"op"')
+    with pytest.raises(cdckit.BadInput, match=r"line 2.*not valid JSON"):
+        store.capture(save(records))
