@@ -123,6 +123,34 @@ class Server:
                 cursor.execute(statement)
             return list(cursor.fetchall())
 
+    def url(self, database: str = "") -> str:
+        return f"{'mariadb' if self.flavor == 'mariadb' else 'mysql'}://root@{HOST}:{self.port}/{database}"
+
+    def replicate(self, source: "Server") -> None:
+        """Become a replica, by GTID."""
+        if self.flavor == "mariadb":
+            change = "MASTER TO MASTER_HOST='{}', MASTER_PORT={}, MASTER_USER='root', MASTER_USE_GTID=current_pos"
+        else:
+            change = (
+                "REPLICATION SOURCE TO SOURCE_HOST='{}', SOURCE_PORT={}, SOURCE_USER='root', SOURCE_AUTO_POSITION=1"
+            )
+        self.execute(f"CHANGE {change.format(HOST, source.port)}", "START REPLICA")
+
+    def wait_for(self, source: "Server") -> None:
+        """Until this replica has applied all that its source has."""
+        mariadb = self.flavor == "mariadb"
+        [(gtids,)] = source.execute(f"SELECT @@global.{'gtid_binlog_pos' if mariadb else 'gtid_executed'}")
+        function = "MASTER_GTID_WAIT" if mariadb else "WAIT_FOR_EXECUTED_GTID_SET"
+        if self.execute(f"SELECT {function}('{gtids}', {START_SECONDS})") != [(0,)]:
+            raise RuntimeError(f"the replica did not catch up: {self.execute('SHOW REPLICA STATUS')}")
+
+    def purge_logs(self) -> None:
+        """Close the current log file, and delete all closed ones."""
+        self.flush_logs()
+        while len(files := self.execute("SHOW BINARY LOGS")) > 1:  # a reader, or a checkpoint, may hold one a while
+            self.execute(f"PURGE BINARY LOGS TO '{files[-1][0]}'")
+            time.sleep(0.02)
+
     def tool(self, name: str) -> Path:
         """The path of one of this server's programs, by its MySQL name: "mysqlbinlog", "mysqldump", ..."""
         if self.flavor == "mariadb":

@@ -84,7 +84,7 @@ def _candidates(writer: Writer, log_name: str, name: str | None, file: InputFile
     sources = writer.catalog.contents().sources
     for source in sources.values():
         if (source.name, source.kind, source.log_name) == (name, KIND, log_name):
-            yield source, saved_state(writer, source)
+            yield source, saved_state(writer.catalog, source)
     if name and any(source.name == name for source in sources.values()):
         raise BadInput(f"this is not the log that the store has as {name!r}. Capture it under another name.", file.path)
     yield (

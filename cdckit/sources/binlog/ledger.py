@@ -76,8 +76,8 @@ class Ledger:
         if (length := len(log.head)) > file.fingerprint_length:
             file.fingerprint, file.fingerprint_length = log.fingerprint(length), length
         usable = [reading for reading in file.readings if reading.selection in (self.selection, EVERYTHING)]
-        furthest = max(usable, key=lambda reading: reading.end, default=Reading(self.selection))
-        reading = replace(furthest, selection=self.selection, start=max((r.start for r in file.readings), default=0))
+        first = Reading(self.selection, start=max((reading.start for reading in file.readings), default=0))
+        reading = replace(max(usable, key=lambda reading: reading.end, default=first), selection=self.selection)
         others = [other for other in file.readings if other.selection != self.selection]
         if file.start < before.start:
             others = [replace(other, start=max(other.start, before.start)) for other in others]

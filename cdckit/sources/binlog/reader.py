@@ -251,6 +251,8 @@ class Reader:
 
     def _record(self, txns: Records) -> None:
         last = txns[-1]
+        if self._file.start and not self._file.started:  # the file's opening may lie long before
+            self._file.started = int(txns["ts"][0])
         if not (self._file.head or self._file.start):
             self._file.head = int(txns["commit"][0] - txns["bytes"][0]) - file_commit(self._log.number, 0)
         if (end := int(last["commit"]) - file_commit(self._log.number, 0)) > self._reading.end:

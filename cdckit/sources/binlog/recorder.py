@@ -15,6 +15,7 @@ from cdckit.sources.mysql.facts import GivenTable
 from cdckit.sources.mysql.history import GIVE_SCHEMA
 from cdckit.sources.mysql.schema_file import read_schema
 from cdckit.sources.options import Options
+from cdckit.store.catalog import Catalog
 from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
@@ -22,8 +23,8 @@ KIND = "binlog"
 COMMIT_EVERY = 512 << 20  # bytes of log
 
 
-def saved_state(writer: Writer, source: Source) -> State:
-    return msgspec.json.decode(writer.catalog.state(source.id), type=State)
+def saved_state(catalog: Catalog, source: Source) -> State:
+    return msgspec.json.decode(catalog.state(source.id), type=State)
 
 
 class Recorder:

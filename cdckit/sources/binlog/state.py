@@ -102,6 +102,7 @@ class Contact:
     address: str  # its host and port
     uuid: str  # MariaDB has none
     server_id: int
+    selection: Selection = EVERYTHING
 
 
 @dataclass
