@@ -143,6 +143,18 @@ def test_odd_tables_under_odd_settings(server):
         take(server, grants="SELECT")
 
 
+@on_three
+def test_members_that_a_definition_cannot_spell(server):
+    columns = "e ENUM('a', 'x😀', 'what?'), s SET('😁', 'b', '😀y'), v CHAR(1) DEFAULT '😀'"
+    run(server, f"CREATE TABLE t ({columns}) CHARSET=utf8mb4", "INSERT INTO t (e, s) VALUES (2, 7), (3, 2)")
+    with start(server) as snapshot:
+        table = next(snapshot)
+        assert rows_of(table) == [("x😀", "😁,b,😀y", "😀"), ("what?", "b", "😀")]
+    enum, set, text = table.definition.columns
+    assert (enum.type.members, set.type.members) == (("a", "x😀", "what?"), ("😁", "b", "😀y"))
+    assert text.default is None or text.default.text == "😀"
+
+
 @on_one
 def test_rows_on_both_sides_of_a_packets_limit(server, monkeypatch):
     monkeypatch.setattr(rows, "BLOCK", 1 << 20)

@@ -14,7 +14,7 @@ from cdckit.sources.mysql.transcode import to_text
 _NUMBERS = {"float": pa.float32(), "double": pa.float64(), "year": pa.int16()}
 _MOMENTS = {"date": pa.date32(), "datetime": pa.timestamp("us"), "timestamp": pa.timestamp("us")}
 _SHORT_TEXTS = frozenset({"enum", "set", "inet4", "inet6"})
-_BEYOND_UTF8MB3 = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
+BEYOND_UTF8MB3 = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
 _ZERO_MOMENT = "0000-00-00 00:00:00.000000"
 
 
@@ -51,7 +51,7 @@ def _texts(raw: pa.Array, type: DataType, client_charset: str) -> Values:
     own = type.charset or "utf8mb4"
     sent = own if client_charset == "binary" else client_charset
     text, verbatim = to_text(raw, sent)
-    holds_all = own in (sent, "ascii") or sent == "utf8mb4" or (sent == "utf8mb3" and own not in _BEYOND_UTF8MB3)
+    holds_all = own in (sent, "ascii") or sent == "utf8mb4" or (sent == "utf8mb3" and own not in BEYOND_UTF8MB3)
     if not holds_all and pc.any(pc.match_substring(text, "?")).as_py():
         raise LostCharacters
     if verbatim is not None and (sent != type.charset or type.name not in TEXTS):

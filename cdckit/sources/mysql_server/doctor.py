@@ -12,6 +12,7 @@ from pymysql.constants import COMMAND
 from cdckit.model.checkup import Check, Checkup, Status
 from cdckit.model.errors import SourceError
 from cdckit.model.summary import some_of
+from cdckit.sources.dump.columns import BEYOND_UTF8MB3
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql_server.connection import (
@@ -25,7 +26,7 @@ from cdckit.sources.mysql_server.connection import (
     status_statement,
 )
 from cdckit.sources.mysql_server.settings import Settings
-from cdckit.sources.mysql_server.snapshot import list_tables
+from cdckit.sources.mysql_server.snapshot.dictionary import list_tables, within
 from cdckit.sources.mysql_server.snapshot.watchdog import touch
 
 _DAY = 86_400
@@ -188,3 +189,12 @@ class _Examination:
         harm = "a snapshot gives way to each write, so a large and busy table may never get one"
         fix = "\n".join(f"ALTER TABLE {quoted(name)} ENGINE = InnoDB;" for name in others[:_MOST_STATEMENTS])
         yield _check("engines", not others, found, harm, fix, Status.WARNING)
+        labelled = ask(
+            self._connection,
+            "SELECT CONCAT_WS('.', TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME) FROM information_schema.COLUMNS "
+            f"WHERE DATA_TYPE IN ('enum', 'set') AND CHARACTER_SET_NAME IN {tuple(sorted(BEYOND_UTF8MB3))} "
+            f"AND COLUMN_TYPE LIKE '%?%' AND {within('TABLE_SCHEMA', self._address, self._connection)}",
+        )
+        if labelled and "binlog_row_metadata" in self._settings:
+            harm = f"a `?` among the members of {some_of(name for (name,) in labelled)} may stand for an emoji"
+            yield self._setting("binlog_row_metadata", "FULL", f"{harm}, which only FULL tells", Status.WARNING)

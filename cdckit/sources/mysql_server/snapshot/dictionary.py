@@ -7,11 +7,12 @@ from dataclasses import replace
 from pymysql import Connection
 
 from cdckit.model.errors import SourceError
+from cdckit.sources.dump.columns import BEYOND_UTF8MB3
 from cdckit.sources.dump.reader import ENGINES_WITHOUT_ROWS
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.alter import Mismatch
 from cdckit.sources.mysql.charsets import decode
-from cdckit.sources.mysql.definitions import TableDefinition, TableName
+from cdckit.sources.mysql.definitions import BINARIES, ColumnDefinition, TableDefinition, TableName
 from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql.tokens import ParseError
 from cdckit.sources.mysql_server.connection import ask, quoted, server_session
@@ -58,9 +59,51 @@ def define(connection: Connection, name: TableName) -> TableDefinition:
     schema = Schema(replace(server_session(connection), database=name.database, time_zone="+00:00"))
     try:
         schema.run(sql)
-        return next(iter(schema.tables.values()))
+        table = next(iter(schema.tables.values()))
     except (ParseError, Mismatch, StopIteration) as problem:
         raise SourceError(f"The definition of {name} cannot be read: {problem}. Exclude the table.") from None
+    return replace(table, columns=tuple(_respelled(connection, name, column) for column in table.columns))
+
+
+def _respelled(connection: Connection, table: TableName, column: ColumnDefinition) -> ColumnDefinition:
+    """A definition is printed in utf8mb3, with a `?` for what that lacks. Only rows show such a member's true label."""
+    type, default = column.type, column.default and column.default.text
+    if type.name in BINARIES and default and b"?" in bytes.fromhex(default):
+        return replace(column, default=None)
+    if type.charset not in BEYOND_UTF8MB3:
+        return column
+    members, name = list(type.members), quoted(column.name)
+    unsure = [place for place, member in enumerate(members) if "?" in member]
+    if unsure and "" not in members:
+        number = f"CAST({name} AS UNSIGNED)"
+        tests = (f"{number} = {place + 1}" if type.name == "enum" else f"{number} & {1 << place}" for place in unsure)
+        used = f"SELECT DISTINCT {number}, CONCAT({name}) FROM {quoted(table)} WHERE {' OR '.join(tests)}"
+        for value, text in ask(connection, used):
+            places = [value - 1] if type.name == "enum" else [bit for bit in range(64) if value >> bit & 1]
+            for place, label in zip(places, [text] if type.name == "enum" else text.split(","), strict=True):
+                members[place] = label
+    known = None if "?" in (default or "") else column.default
+    return replace(column, type=replace(type, members=tuple(members)), default=known)
+
+
+def parents_first(connection: Connection, address: Address, tables: dict[TableName, str]) -> dict[TableName, str]:
+    """Where positions differ, a cascade into a table can be worked out only if the tables above it are known by then."""
+    parents: dict[TableName, set[TableName]] = {name: set() for name in tables}
+    keys = ask(
+        connection,
+        "SELECT TABLE_SCHEMA, TABLE_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME "
+        "FROM information_schema.KEY_COLUMN_USAGE "
+        f"WHERE REFERENCED_TABLE_NAME IS NOT NULL AND {within('TABLE_SCHEMA', address, connection)}",
+    )
+    for child, parent in ((TableName(*key[:2]), TableName(*key[2:])) for key in keys):
+        if child in parents and parent != child:
+            parents[child].add(parent)
+    ordered = {}
+    while parents:
+        for name in [name for name, above in parents.items() if parents.keys().isdisjoint(above)] or [min(parents)]:
+            ordered[name] = tables[name]
+            del parents[name]
+    return ordered
 
 
 def surroundings(connection: Connection, address: Address) -> Schema:

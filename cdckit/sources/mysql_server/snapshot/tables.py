@@ -29,7 +29,7 @@ from cdckit.sources.mysql_server.connection import (
     server_session,
 )
 from cdckit.sources.mysql_server.snapshot.columns import expression, values_of
-from cdckit.sources.mysql_server.snapshot.dictionary import Wanted, define, list_tables, surroundings
+from cdckit.sources.mysql_server.snapshot.dictionary import Wanted, define, list_tables, parents_first, surroundings
 from cdckit.sources.mysql_server.snapshot.pinning import START, ask_all, pin_with_lock, pin_without_lock
 from cdckit.sources.mysql_server.snapshot.rows import prepare_kernels, read_rows, start_query
 from cdckit.sources.mysql_server.snapshot.watchdog import Watchdog, touch
@@ -117,12 +117,12 @@ class _Attempt:
         self.alone = alone
         try:
             pending, listed_again = list_tables(self.holder, self._address, self._wanted), False
+            pending = parents_first(self.holder, self._address, pending) if len(pending) > 1 else pending
             while pending and not stopping():
                 shared = [] if self.alone else [name for name, engine in pending.items() if engine == "innodb"]
                 group = self._hold(shared[:_LARGEST_GROUP] or [next(iter(pending))])
                 if not (position := self._pin(group)):
                     self.alone = True
-                    pending = {name: pending[name] for name in _parents_first(group)} | pending
                     continue
                 if not listed_again:  # the log from this position on would not show a table made just before it
                     pending, listed_again = pending | list_tables(self.holder, self._address, self._wanted), True
@@ -219,17 +219,3 @@ class _Attempt:
                 done.discard(name)
                 raise Interrupted from None
         self._unread = False
-
-
-def _parents_first(tables: Mapping[TableName, TableDefinition]) -> list[TableName]:
-    """A cascade into a table can be worked out only if the tables above it are known by then."""
-    ordered: list[TableName] = []
-    left = dict(tables)
-    while left:
-        free = [
-            n for n, table in left.items() if all(k.parent == n or k.parent not in left for k in table.foreign_keys)
-        ]
-        for name in free or [next(iter(left))]:
-            ordered.append(name)
-            del left[name]
-    return ordered
