@@ -34,8 +34,14 @@ def speed(runs: int) -> None:
         results = {label: best(runs, partial(_contender, name, url, folder)) for label, name in contenders.items()}
     peer = next(iter(results.values())).seconds
     rows = [
-        [label, f"{run.seconds:.2f}", f"{run.rows / run.seconds:,.0f}", f"{peer / run.seconds:.1f}x"]
-        + [f"{run.peak_bytes / MB:,.0f}", report.target(f"at least {TARGET}x", peer >= TARGET * run.seconds)]
+        [
+            label,
+            f"{run.seconds:.2f}",
+            f"{run.rows / run.seconds:,.0f}",
+            f"{peer / run.seconds:.1f}x",
+            f"{run.peak_bytes / MB:,.0f}",
+            report.target(f"at least {TARGET}x", peer >= TARGET * run.seconds),
+        ]
         for label, run in results.items()
     ]
     rows[0][-1] = rows[-1][-1] = ""

@@ -17,12 +17,16 @@ from cdckit.sources.binlog.recorder import Recorder
 from cdckit.sources.binlog.sink import WORKERS
 from cdckit.sources.live.address import Address
 from cdckit.sources.live.session import Session
+from cdckit.sources.mysql_server.comparing import counterpart, server_tables
+from cdckit.sources.mysql_server.doctor import doctor
 from cdckit.sources.mysql_server.failover import Entry
 from cdckit.sources.mysql_server.joining import join
 from cdckit.sources.mysql_server.refreshing import Refresher
 from cdckit.sources.mysql_server.server import Server
 from cdckit.sources.mysql_server.stream import Stream
 from cdckit.sources.progress import progress
+
+__all__ = ["capture", "counterpart", "doctor", "server_tables"]
 
 EARLIEST = "earliest"
 

@@ -13,7 +13,7 @@ TLS_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"
 
 _PARAMETERS = (
     *("ssl-mode", "ssl-ca", "ssl-capath", "ssl-cert", "ssl-key", "ssl-crl", "ssl-cipher", "tls-version"),
-    *("server-public-key-path", "defaults-file", "socket", "connect-timeout", "password", "server-id"),
+    *("server-public-key-path", "defaults-file", "socket", "connect-timeout", "password"),
 )
 _GROUPS = ("client", "client-mariadb", "cdckit")
 _TLS_VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}

@@ -87,7 +87,7 @@ def _respelled(connection: Connection, table: TableName, column: ColumnDefinitio
 
 
 def parents_first(connection: Connection, address: Address, tables: dict[TableName, str]) -> dict[TableName, str]:
-    """Where positions differ, a cascade into a table can be worked out only if the tables above it are known by then."""
+    """Where positions differ, a cascade into a table can be worked out only once the tables above it are known."""
     parents: dict[TableName, set[TableName]] = {name: set() for name in tables}
     keys = ask(
         connection,
