@@ -15,7 +15,7 @@ from cdckit.model.errors import (
 )
 
 if TYPE_CHECKING:
-    from cdckit.api import Following, Result, Store, Summary, Table, doctor, open
+    from cdckit.api import Following, Result, Store, Summary, Table, doctor, open, setup
 
 __all__ = [
     "BadInput",
@@ -33,6 +33,7 @@ __all__ = [
     "UnknownTable",
     "doctor",
     "open",
+    "setup",
 ]
 
 

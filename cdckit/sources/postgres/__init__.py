@@ -1,0 +1,1 @@
+"""PostgreSQL and YugabyteDB, over the logical replication protocol that they share."""

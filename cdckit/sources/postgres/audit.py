@@ -1,0 +1,69 @@
+"""Compare the catalog with what the stream has told, to find the DDL that no trigger recorded."""
+
+from typing import NamedTuple
+
+from cdckit.model.timeline import end_of
+from cdckit.sources.postgres.catalog import Table
+from cdckit.sources.postgres.history import History, Stamp
+from cdckit.sources.postgres.server import Moment, Server
+from cdckit.sources.postgres.state import Tracked
+
+
+class Survey(NamedTuple):
+    """The catalog as it was at some time between two moments."""
+
+    before: Moment
+    tables: dict[int, Table]
+    triggered: bool
+    after: Moment
+
+    @classmethod
+    def of(cls, server: Server) -> "Survey":
+        server.require_setup()
+        before = server.now()
+        return cls(before, {table.oid: table for table in server.tables()}, server.has_triggers(), server.now())
+
+
+class Auditor:
+    """A statement is in the log a moment before the catalog shows it, so only what two surveys find counts."""
+
+    def __init__(self, history: History, *, yugabyte: bool) -> None:
+        self._history, self._yugabyte = history, yugabyte
+        self.suspects: set[int] = set()
+
+    def audit(self, survey: Survey) -> None:
+        """The stream must have reached the survey's end."""
+        history, state = self._history, self._history.state
+        floor, stamp = (
+            end_of(min(survey.before.position, state.position)),
+            Stamp(end_of(state.position), survey.after.ts),
+        )
+        just_dropped = {each.table.oid for each in state.gone if each.version.end > floor}
+        suspects, watched = set(), state.triggered and survey.triggered
+        for oid in sorted((state.tables.keys() | survey.tables.keys()) - just_dropped):
+            tracked, table = state.tables.get(oid), survey.tables.get(oid)
+            if tracked and tracked.told > floor:
+                continue
+            if not self._differs(tracked, table, watched):
+                if tracked and table and tracked.captured:
+                    tracked.table, tracked.vouched = table, max(tracked.vouched, floor + 1)
+            elif oid not in self.suspects:
+                suspects.add(oid)
+            elif tracked and (tracked.captured or not table):
+                deselected = table and table.shape == tracked.table.shape and not history.takes(table)
+                history.admit(table, stamp.seq) if table and deselected else history.unexplained(tracked, table, stamp)
+            elif table:
+                history.admit(table, stamp.seq)
+        self.suspects = suspects
+        state.triggered = watched if suspects else survey.triggered
+
+    def _differs(self, tracked: Tracked | None, table: Table | None, watched: bool) -> bool:
+        if not (table and tracked and tracked.captured):
+            return self._history.takes(table) if table else True
+        if table.shape != tracked.table.shape or not self._history.takes(table):
+            return True
+        # A new file alone is VACUUM FULL or TRUNCATE. Only YugabyteDB does not send the latter.
+        return any(
+            old.file != new.file and (self._yugabyte or (old.writers != new.writers and not watched))
+            for old, new in zip(tracked.table.leaves, table.leaves, strict=True)
+        )

@@ -1,0 +1,45 @@
+"""What a table's older rows hold in each column, after a statement that did not rewrite it."""
+
+from itertools import count
+
+from cdckit.model.schema import Column, Inherited, Native
+from cdckit.sources.postgres import values
+from cdckit.sources.postgres.catalog import Attribute, Table
+from cdckit.sources.postgres.state import Tracked
+
+_PLAIN_TEXT = {"text", "varchar"}
+
+
+def succeed(
+    tracked: Tracked, table: Table, as_text: frozenset[str] | None = None
+) -> tuple[tuple[Column, ...], frozenset[str], bool]:
+    """The table's columns, those of them that are read as text, and whether all older values are known."""
+    earlier = list(zip(tracked.table.columns, tracked.version.columns, strict=True)) if tracked.versions else []
+    by_number = {attribute.number: (attribute, column) for attribute, column in earlier if attribute.number}
+    by_name = {attribute.name: (attribute, column) for attribute, column in earlier}
+    ids = count(max((column.id for version in tracked.versions for column in version.columns), default=0) + 1)
+    columns, textual, known = [], set(as_text or ()), True
+    for attribute in table.columns:
+        numbered = attribute.number and by_number
+        was, old = (by_number.get(attribute.number) if numbered else by_name.get(attribute.name)) or (None, None)
+        if as_text is None and was and was.name in tracked.textual and was.base.oid == attribute.base.oid:
+            textual.add(attribute.name)
+        type = values.TEXT if attribute.name in textual else values.type_of(attribute.base)
+        native = Native(attribute.base.name, generated=attribute.generated, refreshed=False)
+        if was and old:
+            columns.append(Column(old.id, attribute.name, type, native=native))
+            known &= _keeps_values(was, attribute, old.type, type)
+            continue
+        default = None
+        if attribute.number and (attribute.missing is not None or not attribute.computed):
+            default = values.constant(attribute.missing if earlier else None, type, attribute.base.name)
+        inherited = Inherited.DEFAULT if default and earlier else Inherited.KEPT
+        columns.append(Column(next(ids), attribute.name, type, default if earlier else None, inherited, native=native))
+        known &= default is not None
+    return tuple(columns), frozenset(textual), known
+
+
+def _keeps_values(old: Attribute, new: Attribute, old_type: str, new_type: str) -> bool:
+    same_base = old.base.oid == new.base.oid or {old.base.name, new.base.name} <= _PLAIN_TEXT
+    more_digits = old_type.startswith("DECIMAL(") and old_type.partition(",")[2] == new_type.partition(",")[2]
+    return same_base and (old_type == new_type or more_digits) and old.base.labels <= new.base.labels

@@ -1,0 +1,69 @@
+"""What a capture saves in order to resume, and the source's timeline, which is made from it."""
+
+from dataclasses import replace
+
+from msgspec import Struct
+
+from cdckit.model.schema import Version
+from cdckit.model.selection import Selection
+from cdckit.model.timeline import NEVER, Doubt, Reversal, SchemaChange, Source, Span
+from cdckit.sources.postgres.catalog import Table
+
+KIND = "postgres"
+
+
+class Tracked(Struct):
+    """A table that is captured, or once was."""
+
+    id: int
+    table: Table
+    versions: list[Version] = []
+    doubts: list[Doubt] = []
+    reversals: list[Reversal] = []
+    textual: frozenset[str] = frozenset()  # the columns that have had a value which their type cannot hold
+    captured: bool = True
+    told: int = 0  # the seq of the last queue row or snapshot that described it
+    vouched: int = 0  # the seq before which nothing can have happened to it unseen
+    whole_since: int | None = None  # the log has each later change with the row that it replaced
+    rewriting: bool = False  # the statement that rewrites it has not yet ended
+    resent: int = 0  # YugabyteDB: the rows that have come since a rewrite,
+    awaited: int | None = None  # and how many will
+
+    @property
+    def version(self) -> Version:
+        return self.versions[-1]
+
+    @property
+    def exists(self) -> bool:
+        return self.version.end == NEVER
+
+    @property
+    def in_doubt(self) -> bool:
+        return any(doubt.end == NEVER for doubt in self.doubts)
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return self.captured and self.in_doubt
+
+
+class State(Struct):
+    slot: str
+    address: str  # without the user
+    selection: Selection = Selection()
+    position: int = 0  # every transaction that ends by this LSN is in the store
+    triggered: bool = True  # the triggers were all in place at the last look
+    spans: list[Span] = []
+    tables: dict[int, Tracked] = {}  # by oid
+    gone: list[Tracked] = []
+    schema_changes: list[SchemaChange] = []
+
+    def describe(self, source: Source) -> Source:
+        tables = [*self.gone, *self.tables.values()]
+        return replace(
+            source,
+            spans=tuple(self.spans),
+            versions=tuple(version for each in tables for version in each.versions),
+            doubts=tuple(doubt for each in tables for doubt in each.doubts),
+            reversals=tuple(reversal for each in tables for reversal in each.reversals),
+            schema_changes=tuple(self.schema_changes),
+        )
