@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from cdckit.api.following import Following
+from cdckit.api.masking import adopt_masks, discount_withheld, require_matches
 from cdckit.model.errors import BadQuery
 from cdckit.model.summary import Summary, some_of
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
@@ -19,6 +20,7 @@ from cdckit.sources.live.session import FOLLOWING, Session
 from cdckit.sources.live.transports import address_of, transport_of
 from cdckit.sources.options import Options
 from cdckit.store.catalog import Catalog
+from cdckit.store.rules import Mask
 from cdckit.store.urls import shown
 from cdckit.store.writer import Writer
 
@@ -31,6 +33,7 @@ def capture(
     shards: str | None,
     families: NamedFamilies | None,
     follow: bool,
+    masks: Sequence[Mask] = (),
 ) -> Summary | Following:
     started = time.perf_counter()
     origin, transport = _transport([source] if isinstance(source, str | os.PathLike) else [*source], options, follow)
@@ -48,11 +51,20 @@ def capture(
             session.listeners.remove(present_once_caught_up)
             present()
 
+    try:
+        if masks and shards is not None:  # a mask may name the table that they fold into
+            catalog.save(replace(catalog.contents().settings, shards=shards))
+        adopt_masks(session.writer, masks, session.summary)
+    except BaseException:
+        with session.writer:
+            raise
     if follow:
-        session.listeners.append(present_once_caught_up)
+        session.listeners += [lambda: discount_withheld(session.writer, session.summary), present_once_caught_up]
         return Following(session, transport, new_view)
     with session.writer:
         session.run(transport)
+        require_matches(session.writer)
+        discount_withheld(session.writer, session.summary)
         present()
     apply_json_patches(new_view(), session.summary.tables)
     session.summary.seconds = time.perf_counter() - started

@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import duckdb
 
 from cdckit.api.following import Following
+from cdckit.api.masking import Masks, parse_masks
+from cdckit.api.removal import Removal
 from cdckit.api.spark import SparkStore
 from cdckit.api.table import Table
 from cdckit.api.upkeep import Optimized, optimize
+from cdckit.model.checkup import Checkup
 from cdckit.model.errors import BadQuery, StoreError
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point
@@ -30,6 +33,7 @@ from cdckit.query.analyses.layouts import NamedFamilies, checked_families
 from cdckit.query.analyses.tallies import with_tallies
 from cdckit.query.coverage import coverage
 from cdckit.query.result import Result
+from cdckit.query.row_keys import RowKey
 from cdckit.query.transactions import transactions
 from cdckit.query.view import View
 from cdckit.store.catalog import Catalog
@@ -90,6 +94,7 @@ class Store(Shown):
         exclude: Patterns = None,
         shards: str | None = None,
         families: NamedFamilies | None = None,
+        mask: Masks | None = None,
         format: str | None = None,
         since: Point | None = None,
         follow: bool = False,
@@ -104,6 +109,7 @@ class Store(Shown):
         include, exclude: table names or globs. Exclude wins.
         shards: a regular expression to cut from table names. Tables that then share a name are folded into one.
         families: groups of columns for the analyses, by table: {"shop.orders": {"money": ["total"]}}. They are kept.
+        mask: columns to hash or drop, by table: {"shop.customers": {"email": "hash", "card": "drop"}}. It is kept.
         format: the kind of input, if its content does not tell.
         since: "earliest" or a point, to also read what a server still has from before the first capture.
         follow: keep going in the background, and return a handle with `status`, `lag` and `stop()`.
@@ -118,7 +124,7 @@ class Store(Shown):
         keys = {name: tuple([columns] if isinstance(columns, str) else columns) for name, columns in by_table.items()}
         options = Options(name or None, given, Selection.of(include, exclude), keys, table, format, since)
         _check_shards(shards)
-        return capture(self._catalog, self._view, source, options, shards, families, follow)
+        return capture(self._catalog, self._view, source, options, shards, families, follow, parse_masks(mask))
 
     def name_families(self, families: NamedFamilies) -> None:
         """Keep groups of columns, by table, for the analyses to treat as families. `{table: {}}` forgets a table's."""
@@ -276,6 +282,39 @@ class Store(Shown):
     def optimize(self) -> Optimized:
         """Merge small files and build checkpoints. It changes no answer, and is safe to interrupt or to read beside."""
         return optimize(self._catalog, lambda: with_tallies(self._view()))
+
+    def verify(
+        self, source: str | None = None, *, name: str | None = None, include: Patterns = None, exclude: Patterns = None
+    ) -> Checkup:
+        """Compare the store with the server at a URL.
+
+        With none, check its files against its catalog, and each before-image against the state before it.
+        """
+        if source is None:
+            from cdckit.api.integrity import verify_store
+
+            return verify_store(self._view(), Selection.of(include, exclude))
+        from cdckit.api.verify import verify_against
+
+        return verify_against(self._catalog, source, name, Selection.of(include, exclude))
+
+    def expire(self, before: Point, *, confirm: bool = False) -> Removal:
+        """Drop the history before a point, and keep each table's rows as they were then. Later answers are unchanged.
+
+        Without `confirm`, it only shows what would go.
+        """
+        from cdckit.api.expiring import expire
+
+        return expire(self._catalog, self._view, before, confirm)
+
+    def erase(self, table: str, key: RowKey, *, confirm: bool = False) -> Removal:
+        """Remove one row's whole history from every file, and keep it from being captured again.
+
+        Without `confirm`, it only shows what would go.
+        """
+        from cdckit.api.erasing import erase
+
+        return erase(self._catalog, self._view, table, key, confirm)
 
     def _change_settings(self, **changes: Any) -> None:
         with Writer(self._catalog):

@@ -9,6 +9,7 @@ import cdckit
 from cdckit.cli.analyses import parse_families
 from cdckit.cli.following import end_on_signals, watch
 from cdckit.cli.shared import Exclude, Include, Shards, StorePath, app, existing, point
+from cdckit.cli.upkeep import parse_masks
 
 _Patterns = list[str] | None
 
@@ -29,6 +30,9 @@ def capture(
     shards: Shards = None,
     families: Annotated[
         _Patterns, typer.Option(metavar="TABLE:NAME=COLUMN,...", help="A group of columns to analyse as a family.")
+    ] = None,
+    mask: Annotated[
+        _Patterns, typer.Option(metavar="TABLE:COLUMN=hash|drop,...", help="Columns whose values must not be stored.")
     ] = None,
     format: Annotated[str | None, typer.Option(help="The kind of input, if its content does not tell.")] = None,
     since: Annotated[str | None, point("Also read what a server still has after this, or `earliest`")] = None,
@@ -54,6 +58,7 @@ def capture(
         exclude=",".join(exclude or ()),
         shards=shards,
         families=parse_families(families) if families else None,
+        mask=parse_masks(mask or []),
         format=format,
         since=since,
         follow=follow,

@@ -45,6 +45,7 @@ class Column:
     hidden: bool = False  # bookkeeping that travels with the row, and that no result shows
     native: Native = Native()
     reordered: tuple[str, ...] = ()  # older values are comma-separated lists, whose items now go in this order
+    mask: str = ""  # "hash" makes it text, and "drop" hides it
 
 
 @dataclass(frozen=True, slots=True)

@@ -102,6 +102,16 @@ class Successor:
 
 
 @dataclass(frozen=True, slots=True)
+class Horizon:
+    """The last transaction that has expired. History begins with the rows that it left."""
+
+    seq: int  # of its end
+    ts: int | None  # the earliest time that can still be asked for
+    position: str | None
+    txn: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     id: int
     kind: str
@@ -121,6 +131,7 @@ class Source:
     dialect: str | None = None  # of its SQL: "mysql", "postgres", "yugabyte" or "cockroach"
     scattered: bool = False  # a transaction may have several commits, which only its id joins
     landmarks: tuple[tuple[int, str], ...] = ()  # the positions of some commits, where the notation is LISTED
+    horizon: Horizon | None = None  # set by the store
     successors: tuple[Successor, ...] = ()  # where the notation is FILE_OFFSET
 
     @property

@@ -80,7 +80,7 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
 
 
 def _removed_history(earlier: Contents, now: Contents) -> bool:
-    return earlier.settings != now.settings
+    return earlier.settings.rules.removals != now.settings.rules.removals
 
 
 @contextmanager

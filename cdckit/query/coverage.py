@@ -10,6 +10,7 @@ from cdckit.model.timeline import NEVER
 from cdckit.query.cuts import time_at
 from cdckit.query.listings import listing
 from cdckit.query.view import Life, View
+from cdckit.store.segments import BASE
 
 Verdict = tuple[str, str | None, str | None]  # status, cause, remedy
 
@@ -50,7 +51,10 @@ def _verdict(view: View, life: Life, version: Version, seq: int) -> Verdict:
     kept, has_rows, unknown = {column.id for column in version.visible}, False, []
     for each in life.generation(version):
         unknown += [c.name for c in each.columns if has_rows and c.id in kept and c.inherited == Inherited.UNKNOWN]
-        has_rows = has_rows or bool(view.segments_of(life.source, each))
+        segments = view.segments_of(life.source, each)
+        lacking = (each.columns[position] for s in segments if s.note == BASE for position in s.lacking)
+        unknown += [column.name for column in lacking if column.id in kept]
+        has_rows = has_rows or bool(segments)
     if unknown:
         cause = f"the source computed values of {', '.join(dict.fromkeys(unknown))} that the log does not hold"
         return "incomplete", f"{cause}, so a row is not known until it is written again", "Capture a later snapshot."

@@ -23,6 +23,7 @@ from cdckit.model.points import (
 )
 from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation, Source, end_of, seq_of
 from cdckit.query import quoting
+from cdckit.query.expired import Expired, from_horizon
 from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
@@ -44,15 +45,19 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
     log = _Log(view, source)
     if point is None:
         return log.cut(log.end)
+    if source.horizon and str(point).strip() in (source.horizon.position, source.horizon.txn):
+        return log.cut(source.horizon.seq)
     if source.notation == Notation.LISTED and not is_time(point):
-        return log.cut(log.outside_transaction(log.find_listed(str(point).strip()), after=True))
+        return log.cut(
+            from_horizon(source, point, log.outside_transaction(log.find_listed(str(point).strip()), after=True))
+        )
     micros: int | None = None
     by_lsn = source.notation == Notation.LSN and not is_time(point)
     match log.find_lsn(str(point).strip()) if by_lsn else parse_point(point):
         case int(commit):
             seq = end_of(commit)
         case Instant(instant):
-            seq, micros = log.find_time(instant), instant
+            seq, micros = from_horizon(source, point, log.find_time(instant), instant), instant
         case Hlc(nanos, logical) if source.notation == Notation.HLC:
             seq, micros = seq_of(nanos, (logical + 1) * RANKS - 1), nanos // 1000
         case FileOffset() as place if any(place.log_name == each.log_name for each in source.logs):
@@ -68,7 +73,7 @@ def cut_at(view: View, source: Source, point: Point | None, *, within_log: bool 
         cause, remedy = f"the captured log ends at {reached}", "Capture the later log, or leave the point out."
         message = f"{point} has not been reached: {cause}. {remedy}"
         raise IncompleteHistory(message, None, cause, f"after {reached}", remedy)
-    return log.cut(log.outside_transaction(min(seq, log.end), after=micros is None))
+    return log.cut(from_horizon(source, point, log.outside_transaction(min(seq, log.end), after=micros is None)))
 
 
 def span_between(view: View, source: Source, since: Point | None, until: Point | None) -> tuple[int, int]:
@@ -233,6 +238,8 @@ class _Log:
         return self._latest(seqs, ids[-1])
 
     def _latest(self, seqs: list[int], point: str) -> int:
+        if not seqs and self._source.horizon:
+            raise Expired(point, self._source, self._source.horizon, "is not in the store, and may be too early")
         if not seqs:
             cause = f"the store has no transaction or position {point} of {self._source.label}"
             remedy = "Give a _txn or _position that changes() shows, or capture the log that holds it."

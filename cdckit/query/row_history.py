@@ -33,9 +33,9 @@ class _Turn(NamedTuple):
 Stay = tuple[KeyText, int, int]  # a row has this key from one seq through another
 
 
-class _Finder:
-    def __init__(self, view: View, bearers: Bearers, through: int = NEVER) -> None:
-        self._view, self._source, keyed = view, bearers[-1][0].source, bearers[-1][1]
+class Finder:
+    def __init__(self, view: View, bearers: Bearers, through: int = NEVER, keyed: Version | None = None) -> None:
+        self._view, self._source, keyed = view, bearers[-1][0].source, keyed or bearers[-1][1]
         self.heading = Heading.of([version for _, version in bearers])
         self._parts = [
             (part, rows, columns)
@@ -101,6 +101,16 @@ class _Finder:
             yield key, seq, went.seq if went else NEVER
             key, seq = (went.other_key, went.other_seq) if went else (None, 0)
 
+    def stays(self, key: KeyText) -> list[Stay]:
+        """Of every row that ever had the key."""
+        stays: list[Stay] = [(key, 0, NEVER)]
+        for turn in self.turns(key) if self.keys_change else ():
+            if turn.comes:
+                stays += self.earlier(turn.other_key, turn.other_seq - (turn.other_seq == turn.seq))
+            else:
+                stays += self.later(turn.other_key, turn.other_seq)
+        return stays
+
     def changes(self, stays: list[Stay]) -> list[str]:
         selects = []
         for part, rows, columns in self._parts:
@@ -122,15 +132,8 @@ def history(view: View, table: str, key: RowKey) -> str:
 
 
 def _history(view: View, name: str, given: RowKey) -> str:
-    source, finder = view.source_of(name), _Finder(view, view.named[name])
-    key = parse_key(view.named[name][-1][1], given)
-    stays: list[Stay] = [(key, 0, NEVER)]
-    for turn in finder.turns(key) if finder.keys_change else ():
-        if turn.comes:
-            stays += finder.earlier(turn.other_key, turn.other_seq - (turn.other_seq == turn.seq))
-        else:
-            stays += finder.later(turn.other_key, turn.other_seq)
-    selects = finder.changes(stays)
+    source, finder = view.source_of(name), Finder(view, view.named[name])
+    selects = finder.changes(finder.stays(parse_key(view.named[name][-1][1], given)))
     emptied = [select_truncation(source, finder.heading, change) for change in truncations(source, name).values()]
     ends_a_life = "QUALIFY _op <> 'truncate' OR lag(_op) OVER (ORDER BY _seq) NOT IN ('delete', 'truncate')"
     return f"FROM ({quoting.union(selects + emptied)}) {ends_a_life if emptied else ''} ORDER BY _seq"
@@ -153,7 +156,7 @@ def _blame(view: View, name: str, given: RowKey, at: Point | None, cut: Cut, par
     values = ", ".join(f"({quoting.shown(rows.cells[c.id].value, c.type)})::VARCHAR" for c in version.visible)
     if not (row := view.fetch(f"SELECT {values} FROM ({rows.sql}) WHERE {ours}")):
         return None
-    finder = _Finder(view, [(life, each) for each in generation], cut.seq)
+    finder = Finder(view, [(life, each) for each in generation], cut.seq)
     changes = quoting.union(finder.changes(list(finder.earlier(key, cut.seq))))
     everything = quoting.texts(column.name for column in version.visible)
     setters = {

@@ -56,6 +56,8 @@ def _stages(epochs: Sequence[Epoch]) -> Iterator[Sequence[Epoch]]:
     starts = [0]
     for index, (earlier, later) in enumerate(pairwise(epoch.version for epoch in epochs), 1):
         unknown = {column.id for column in later.columns if column.inherited == Inherited.UNKNOWN}
+        if (opening := epochs[index - 1].segments) and all(set(segment.ops) == {"snapshot"} for segment in opening):
+            unknown |= {earlier.columns[position].id for segment in opening for position in segment.lacking}
         if earlier.key != later.key or (unknown.intersection(later.key) if later.key else unknown):
             starts.append(index)
     return (epochs[start:stop] for start, stop in pairwise([*starts, len(epochs)]))

@@ -21,7 +21,7 @@ from cdckit.query import quoting
 from cdckit.query.engine import reporting_failures
 from cdckit.store.cache import Cache
 from cdckit.store.catalog import Catalog, Contents
-from cdckit.store.segments import Segment
+from cdckit.store.segments import SHADOW, Segment
 
 
 @dataclass(eq=False)
@@ -64,7 +64,8 @@ def _by_name(contents: Contents) -> dict[str, list[tuple[Life, Version]]]:
         lives: dict[int, Life] = defaultdict(lambda source=source: Life(source))  # type: ignore[misc]
         for version in source.versions:
             lives[version.table_id].versions.append(version)
-            named[version.name].append((lives[version.table_id], version))
+            if not version.name.startswith(SHADOW):
+                named[version.name].append((lives[version.table_id], version))
         for doubt in source.doubts:
             lives[doubt.table_id].doubts.append(doubt)
         for reversal in source.reversals:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from cdckit.model.errors import BadInput, Disconnected
+from cdckit.store.sealing import open_scratch
 from cdckit.store.urls import Url, is_url
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class InputFile:
             raise BadInput(f"cannot be read ({error}). Check its permissions, or copy it again.", self.label) from error
 
     def _stored(self) -> pa.NativeFile:
-        return pa.OSFile(str(self.path))
+        return open_scratch(Path(self.path), "r", sealed=self.piped)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +97,9 @@ def find_files(source: Location | Iterable[Location], scratch: Path) -> list[Inp
     found: dict[str, InputFile] = {}
     for location in [source] if isinstance(source, str | os.PathLike) else source:
         if str(location) == STDIN:
-            with (scratch / "stdin").open("ab") as copy:
-                shutil.copyfileobj(sys.stdin.buffer, copy, 1 << 20)
+            if STDIN not in found:
+                with open_scratch(scratch / "stdin", "w", sealed=True) as copy:  # it may hold what is to be masked
+                    shutil.copyfileobj(sys.stdin.buffer, copy, 1 << 20)
             found[STDIN] = InputFile(scratch / "stdin", named=True, piped=True)
             continue
         if is_url(location):

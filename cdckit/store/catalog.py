@@ -19,6 +19,7 @@ from cdckit.model.errors import DiskFull, StoreError
 from cdckit.model.timeline import Source
 from cdckit.store import locks
 from cdckit.store.parquet import read_parquet
+from cdckit.store.rules import Rules
 from cdckit.store.segments import Segment
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 CATALOG, WRITER_LOCK = "catalog.sqlite", "writer.lock"
-EVENTS, RESOLVED, READERS = "events", "resolved", "readers"
+EVENTS, RESOLVED, READERS, SPOOL = "events", "resolved", "readers", ".spool"
 
 _WAIT_SECONDS = 60
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL"}
@@ -48,10 +49,11 @@ _SCHEMA = f"""
 
 @dataclass(frozen=True)
 class Settings:
-    """What users have said about how to present the tables."""
+    """What users have said about how to present the tables, and what to leave out."""
 
     shards: str = ""  # the pattern that is cut from table names
     families: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # columns, by table and family
+    rules: Rules = field(default_factory=Rules)
 
 
 Change = tuple[Source, bytes, list[Segment], list[Segment]]  # with its state, and the segments added and removed
@@ -216,6 +218,7 @@ class Catalog:
     @contextmanager
     def _revising(self) -> Iterator[tuple[sqlite3.Connection, int]]:
         with self.reporting_failures(), self._connect() as connection:
+            connection.execute("PRAGMA secure_delete = ON")  # a state may have held an open transaction's rows
             connection.execute("BEGIN IMMEDIATE")
             [(number,)] = connection.execute(
                 "UPDATE revision SET number = number + 1, token = randomblob(16) RETURNING number"
@@ -225,7 +228,9 @@ class Catalog:
             connection.executemany("DELETE FROM retired WHERE path = ?", [[path] for path in self._released])
             connection.execute("COMMIT")
 
-    def commit(self, changes: Iterable[Change], bookmarks: Mapping[str, bytes]) -> None:
+    def commit(
+        self, changes: Iterable[Change], bookmarks: Mapping[str, bytes], settings: Settings | None = None
+    ) -> None:
         with self._revising() as (connection, number):
             for source, state, added, removed in changes:
                 connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
@@ -236,10 +241,11 @@ class Catalog:
                 rows = [(segment.path, segment.table, _to_json(segment), number) for segment in added]
                 connection.executemany("INSERT INTO segments VALUES (?, ?, ?, ?)", rows)
             connection.executemany("REPLACE INTO bookmarks VALUES (?, ?)", bookmarks.items())
+            if settings:
+                connection.execute("REPLACE INTO settings (rowid, description) VALUES (1, ?)", [_to_json(settings)])
 
     def save(self, settings: Settings) -> None:
-        with self._revising() as (connection, _):
-            connection.execute("REPLACE INTO settings (rowid, description) VALUES (1, ?)", [_to_json(settings)])
+        self.commit([], {}, settings)
 
 
 def _to_json(record: Source | Segment | Settings) -> str:

@@ -18,7 +18,11 @@ _HANDICAPS = {_DELTA: 1.1, _DICTIONARY: 1.1}  # these hide far repeats from zstd
 
 def write_parquet(batch: pa.Table, path: Path) -> int:
     """Return the file's size."""
-    return path.write_bytes(_encode(batch, _choose_encodings(batch)))
+    return path.write_bytes(encode_parquet(batch))
+
+
+def encode_parquet(batch: pa.Table) -> pa.Buffer:
+    return _encode(batch, _choose_encodings(batch))
 
 
 def flush_to_disk(path: Path) -> None:
@@ -33,7 +37,7 @@ def flush_to_disk(path: Path) -> None:
 
 def read_parquet(path: Path | pa.NativeFile, fields: list[str] | None = None) -> pa.Table:
     try:
-        with pq.ParquetFile(path, binary_type=pa.large_binary()) as file:
+        with pq.ParquetFile(path, binary_type=pa.large_binary(), page_checksum_verification=True) as file:
             return file.read(fields)
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"{path}: cannot be read ({error}). Restore it, or capture into a new store.") from error
@@ -85,6 +89,7 @@ def _encode(batch: pa.Table, encodings: dict[str, str]) -> pa.Buffer:
         write_statistics=[field.name for field in batch.schema if _is_stored_as_integer(field.type)],
         store_decimal_as_integer=True,
         store_schema=False,
+        write_page_checksum=True,
         row_group_size=_ROW_GROUP,
         max_rows_per_page=_ROW_GROUP,
         data_page_size=_PAGE_BYTES,

@@ -13,6 +13,8 @@ from cdckit.model.timeline import seq_of
 
 # Kept like tables, under names that no table has. Their rows have a commit, a step and a time, but no cells.
 TRANSACTIONS, STATEMENTS = "/transactions", "/statements"
+# The notes of the store's own segments: the rows that an expiry leaves, and the keys that erased rows cascade by.
+BASE, SHADOW = "/base", "/erased/"  # the second also begins the names of those tables
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,11 @@ class Segment:
     note: str = ""  # for the source's own use: see `kind` and `joined_note`
     cascading: bool = False  # it has an update or a delete whose foreign-key actions are not logged
     digest: str = ""  # set by queries: of this segment and all before it in its generation
+
+    @property
+    def own(self) -> bool:
+        """Sources never see the store's own."""
+        return self.note in (BASE, SHADOW)
 
     @property
     def kind(self) -> str:

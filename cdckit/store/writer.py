@@ -1,40 +1,46 @@
 """The one writer: it adds segment files, then makes them visible in a single catalog transaction."""
 
-import uuid
-from collections import defaultdict
+import shutil
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
-from cdckit.model.changes import COMMIT, STEP
-from cdckit.model.errors import BadInput, StoreError
-from cdckit.model.timeline import STEPS, Source
+from cdckit.model.errors import BadInput, BadQuery, StoreError
+from cdckit.model.timeline import Source
 from cdckit.store import cache, locks
-from cdckit.store.catalog import EVENTS, WRITER_LOCK, Catalog, Change
-from cdckit.store.parquet import flush_to_disk, read_parquet, write_parquet
-from cdckit.store.segments import Segment, describe, joined_note
+from cdckit.store.catalog import EVENTS, SPOOL, WRITER_LOCK, Catalog, Change
+from cdckit.store.drafts import Drafts
+from cdckit.store.enforcing import Enforcer, Traces
+from cdckit.store.hashing import mask_key
+from cdckit.store.masks import Ways, ways_of
+from cdckit.store.parquet import flush_to_disk
+from cdckit.store.rules import Rules
+from cdckit.store.segments import Segment
 
 _FLUSHING_THREADS = 16  # a disk takes many flushes at once almost as fast as one
 
 Update = tuple[Source, bytes, Iterable[Segment]]  # with its reader's state, and all its segments
 
 
-class Writer:
+class Writer(Drafts):
     def __init__(self, catalog: Catalog) -> None:
         catalog.check_writable()
-        self.catalog = catalog
-        self._folder = catalog.folder
         with catalog.reporting_failures():
-            (self._folder / EVENTS).mkdir(exist_ok=True)
-            lock = locks.acquire(self._folder / WRITER_LOCK, exclusive=True)
+            (catalog.folder / EVENTS).mkdir(exist_ok=True)
+            lock = locks.acquire(catalog.folder / WRITER_LOCK, exclusive=True)
         if lock is None:
-            raise StoreError(f"Another capture is writing to {self._folder}. Wait for it to end, or stop it.")
-        self._lock = lock
+            raise StoreError(f"Another capture is writing to {catalog.folder}. Wait for it to end, or stop it.")
+        super().__init__(catalog)
+        self._lock, self._key = lock, b""
+        shutil.rmtree(self._folder / SPOOL, ignore_errors=True)  # as a killed capture left it
+        self._purge()
         self.cache_in_use: set[str] | None = None  # if set, the resolved layer's other entries go
+        self.withheld: dict[str, Counter[str]] = defaultdict(Counter)  # expired or erased, by table and operation
 
     def __enter__(self) -> Self:
         return self
@@ -47,50 +53,96 @@ class Writer:
             self._lock.release()
             pa.default_memory_pool().release_unused()  # a notebook lives on
 
-    def write(self, source: int, table: str, batch: pa.Table, note: str = "") -> Segment:
-        """Write a segment that no reader sees until it is committed. Threads may call this together."""
-        path = f"{EVENTS}/{uuid.uuid4().hex}.parquet"
-        with self.catalog.reporting_failures():
-            size = write_parquet(batch, self._folder / path)
-        return describe(batch, path, source, table, size, note)
-
-    def read(self, segment: Segment, fields: list[str] | None = None) -> pa.Table:
-        return read_parquet(self._folder / segment.path, fields)
-
-    def split(self, segment: Segment, seq: int) -> list[Segment]:
-        """The changes before `seq` and the rest, as two segments."""
-        if not segment.first < seq <= segment.last:
-            return [segment]
-        batch, (commit, step) = self.read(segment), divmod(seq, STEPS)
-        commits, steps = batch[COMMIT].to_numpy(), batch[STEP].to_numpy()
-        count = int(np.count_nonzero((commits < commit) | ((commits == commit) & (steps < step))))
-        return [
-            self.write(segment.source, segment.table, part, segment.note) for part in (batch[:count], batch[count:])
-        ]
-
     def segments(self, source: int) -> list[Segment]:
-        """The committed segments of a source."""
+        """The committed segments of a source, less the store's own."""
+        return [segment for segment in self._listed(source) if not segment.own]
+
+    def _listed(self, source: int) -> list[Segment]:
         by_table = self.catalog.contents().segments
         return [segment for (owner, _), segments in by_table.items() if owner == source for segment in segments]
 
+    def masks(self, table: str) -> Ways:
+        """For a source that compares new rows with committed ones, and so must mask them itself."""
+        settings = self.catalog.contents().settings
+        return ways_of(settings.rules, settings.shards, table) if self.secretive else {}
+
+    def key(self) -> bytes:
+        """That of the masks."""
+        self._key = self._key or mask_key(self.catalog.contents().settings.rules.key_print)
+        return self._key
+
     def commit(self, source: Source, state: bytes, segments: Iterable[Segment]) -> None:
-        """Make these the source's segments, together with its description and its reader's state."""
+        """Make these the source's segments, together with its description and its reader's state.
+
+        The store's rules may replace or drop some of them.
+        """
         self.commit_together([(source, state, segments)], {})
 
     def commit_together(self, updates: Sequence[Update], bookmarks: Mapping[str, bytes]) -> None:
         """Commit any number of sources, and these bookmarks, in one transaction."""
-        sources = self.catalog.contents().sources | {source.id: source for source, _, _ in updates}
-        changes: list[Change] = []
-        for source, state, segments in updates:
-            self._refuse_shared_names(source, sources.values())
-            before = {segment.path: segment for segment in self.segments(source.id)}
-            after = {segment.path: segment for segment in self._without_overlaps(segments)}
-            added = [segment for path, segment in after.items() if path not in before]
-            changes.append((source, state, added, [segment for path, segment in before.items() if path not in after]))
-        if paths := [segment.path for _, _, added, _ in changes for segment in added]:
+        self._commit(updates, bookmarks, self.catalog.contents().settings.rules, Traces())
+
+    def revise(self, rules: Rules, added: Mapping[int, list[Segment]], traces: Traces | None = None) -> None:
+        """Change the rules, and in the same transaction apply them to these sources, which may gain segments."""
+        sources = self.catalog.contents().sources
+        updates = [(sources[id], self.catalog.state(id), self._listed(id) + more) for id, more in added.items()]
+        self.secretive |= rules.secretive
+        self._commit(updates, {}, rules, traces or Traces())
+
+    def _commit(self, updates: Sequence[Update], bookmarks: Mapping[str, bytes], rules: Rules, traces: Traces) -> None:
+        contents = self.catalog.contents()
+        sources = contents.sources | {source.id: source for source, _, _ in updates}
+        enforcer = Enforcer(self, contents, rules, traces) if rules != Rules() else None
+        try:
+            changes = [self._change(update, sources.values(), enforcer) for update in updates]
+            rules = enforcer.conclude() if enforcer else rules
+        except BadQuery:
+            self.forget_new_masks()
+            raise
+        if added := [segment for _, _, added, _ in changes for segment in added]:
             with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
-                list(threads.map(flush_to_disk, [self._folder / path for path in (*paths, EVENTS)]))
-        self.catalog.commit(changes, bookmarks)
+                list(threads.map(flush_to_disk, [*map(self._finished, added), self._folder / EVENTS]))
+        settings = replace(contents.settings, rules=rules) if rules != contents.settings.rules else None
+        self.catalog.commit(changes, bookmarks, settings)
+        for segment in added:
+            self._sealed.pop(segment.path, None)
+        for table, ops in enforcer.withheld.items() if enforcer else ():
+            self.withheld[table].update(ops)
+        self._purge()
+
+    def _change(self, update: Update, sources: Iterable[Source], enforcer: Enforcer | None) -> Change:
+        source, state, segments = update[0], update[1], list(update[2])
+        self._refuse_shared_names(source, sources)
+        before = {segment.path: segment for segment in self._listed(source.id)}
+        if enforcer:
+            given = {segment.table for segment in segments if segment.own}
+            segments += [segment for segment in before.values() if segment.own and segment.table not in given]
+            source, segments = enforcer.apply(source, segments)
+        after = {segment.path: segment for segment in self._without_overlaps(segments)}
+        added = [segment for path, segment in after.items() if path not in before]
+        return source, state, added, [segment for path, segment in before.items() if path not in after]
+
+    def forget_new_masks(self) -> None:
+        """A capture that is refused leaves behind no mask that has matched nothing."""
+        settings = self.catalog.contents().settings
+        if (masks := tuple(mask for mask in settings.rules.masks if mask.matched)) != settings.rules.masks:
+            rules = replace(settings.rules, masks=masks, key_print=settings.rules.key_print if masks else "")
+            self.catalog.save(replace(settings, rules=rules))
+
+    def _purge(self) -> None:
+        """Files with values that have been erased or masked go at once, even if a reader still has them."""
+        settings = self.catalog.contents().settings
+        if settings.rules.purge_due:
+            with self.catalog.reporting_failures():
+                for path in self._unlisted().difference(self._sealed):
+                    (self._folder / path).unlink()
+                for stale in cache.stale_files(self._folder, set()):
+                    stale.unlink(missing_ok=True)
+            self.catalog.save(replace(settings, rules=replace(settings.rules, purge_due=False)))
+
+    def _unlisted(self) -> set[str]:
+        listed = {segment.path for segments in self.catalog.contents().segments.values() for segment in segments}
+        return {f"{EVENTS}/{path.name}" for path in (self._folder / EVENTS).iterdir()} - listed
 
     def _refuse_shared_names(self, source: Source, others: Iterable[Source]) -> None:
         names = {version.name for version in source.versions}
@@ -114,21 +166,12 @@ class Writer:
         for runs in groups.values():
             yield from (run[0] if len(run) == 1 else self.merge(run) for run in runs)
 
-    def merge(self, run: list[Segment]) -> Segment:
-        """One segment with the changes of several, each once."""
-        merged = pa.concat_tables([self.read(segment) for segment in run], promote_options="permissive")
-        merged = merged.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])
-        commits, steps = (np.from_dlpack(merged[name].combine_chunks()) for name in (COMMIT, STEP))
-        first_delivery = np.append(True, (np.diff(commits) != 0) | (np.diff(steps) != 0))
-        return self.write(run[0].source, run[0].table, merged.filter(first_delivery), joined_note(run))
-
     def sweep(self) -> None:
         """Remove the segments that are not committed, but for replaced ones that a reader still has."""
         with self.catalog.reporting_failures():
-            listed = {segment.path for segments in self.catalog.contents().segments.values() for segment in segments}
-            present = {f"{EVENTS}/{path.name}" for path in (self._folder / EVENTS).iterdir()}
-            for path in present - listed - self.catalog.held():
+            for path in self._unlisted() - self.catalog.held():
                 (self._folder / path).unlink()
+            self._sealed.clear()
 
     def sweep_cache(self, used: set[str] | None) -> None:
         """Remove the resolved layer's stale entries, if nobody is reading."""

@@ -20,11 +20,11 @@ DIES = """
 import itertools, os, sys, cdckit
 from cdckit.query import optimize
 from cdckit.sources.binlog import capture
-from cdckit.store import cache, catalog, writer
+from cdckit.store import cache, catalog, drafts
 capture._COMMIT_EVERY, optimize.SMALLEST_RUN, calls = 0, 100, itertools.count(1)
 def fatal(function):
     return lambda *arguments: os._exit(9) if next(calls) == int(sys.argv[3]) else function(*arguments)
-writer.write_parquet, cache.flush_to_disk = fatal(writer.write_parquet), fatal(cache.flush_to_disk)
+drafts.encode_parquet, cache.flush_to_disk = fatal(drafts.encode_parquet), fatal(cache.flush_to_disk)
 catalog.Catalog.commit = fatal(catalog.Catalog.commit)
 store = cdckit.open(sys.argv[1])
 store.capture(sys.argv[2])
@@ -57,11 +57,11 @@ def test_a_full_disk_leaves_the_last_commit(store, monkeypatch):
     store.capture(first)
     before = store.tables().fetchall()
 
-    def full(batch, path):
-        path.write_bytes(b"PAR1")
+    def full(path, content):
+        path.write_text("PAR1")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("cdckit.store.writer.write_parquet", full)
+    monkeypatch.setattr("pathlib.Path.write_bytes", full)
     with pytest.raises(cdckit.StoreError, match="No space left"):
         store.capture(later)
     assert store.tables().fetchall() == before

@@ -45,7 +45,7 @@ class Planner:
     def __init__(self, view: View, table: str, members: Members, layout: Layout, cut: Cut, scope: Scope) -> None:
         self._view, self._layout, self._cut, self._scope = view, layout, cut, scope
         self._members = {name: Member(view, *member, cut, layout) for name, member in members.items()}
-        fingerprints = {name: fingerprint(view, *member, cut.seq) for name, member in members.items()}
+        fingerprints = {name: fingerprint(view, life, cut.seq) for name, (life, _) in members.items()}
         self._mark = Watermark(table, view.source_of(table).label, layout, cut.seq, fingerprints)
 
     def create(self) -> Plan:
@@ -108,7 +108,7 @@ class Planner:
         versions = [each for each in life.generation(version) if each.end > seq]
         if versions[0].start > seq or versions[0].name != version.name:
             return _Reload("it was emptied, replaced or snapshotted", Scope.SHAPES)
-        if seq > self._cut.seq or fingerprint(self._view, life, version, seq) != synced:
+        if seq > self._cut.seq or fingerprint(self._view, life, seq) != synced:
             return _Reload("the history that was synced has changed", Scope.ROWS)
         if self._layout.has(Role.UNKNOWN) or any(d.start <= self._cut.seq and d.end > seq for d in life.doubts):
             return _Reload("its history is incomplete", Scope.ROWS)

@@ -1,14 +1,13 @@
 """How far a table in the target has been synced, and a way to tell that the history up to there still stands."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
-from cdckit.model.changes import TS
 from cdckit.model.schema import Version
 from cdckit.outputs.sync.layout import Layout
-from cdckit.query.positions import up_to
+from cdckit.query.expired import events_by
 from cdckit.query.view import Life, View
 
 
@@ -21,36 +20,25 @@ class Watermark:
     fingerprints: dict[str, str]  # by member
 
 
-def fingerprint(view: View, life: Life, version: Version, seq: int) -> str:
+def fingerprint(view: View, life: Life, seq: int) -> str:
     """Of all that a table's rows at `seq` depend on.
 
     Stored events never change, so late input shows in their number. Unlike the names of files, that number is the
-    same after `optimize()`, and the catalog has it.
+    same after `optimize()` and `expire()`, and the catalog has it.
     """
-    facts: list[object] = [
-        [(d.start, min(d.end, seq + 1), min(d.unseen_until, seq)) for d in life.doubts if d.start <= seq]
-    ]
+    columns = [(c.name, c.type, c.default, c.mask) for c in _version_at(life, seq).columns]
+    facts: list[object] = [columns, sorted({doubt.cause for doubt in life.doubts_at(seq)})]
     related = [life]
     for each in related:  # grows by the tables whose changes cascade into these
-        cascades = [cascade for cascade in each.cascades if cascade.start <= seq]
+        cascades = [cascade for cascade in each.cascades if cascade.start <= seq < cascade.end and cascade.parent >= 0]
         related += [
             parent for parent in dict.fromkeys(each.parents[c.parent] for c in cascades) if parent not in related
         ]
-        facts += [replace(cascade, child=0, parent=0, end=min(cascade.end, seq + 1)) for cascade in cascades]
-        versions = life.generation(version) if each is life else each.versions
-        facts += [(_shape(v), _extent(view, each, v, seq)) for v in versions if v.start <= seq]
+        facts += [(cascade.on_delete, cascade.on_update) for cascade in cascades]
+        then = _version_at(each, seq)
+        facts.append((then.name, then.key_names, events_by(view, each, then, seq)))
     return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
 
 
-def _shape(version: Version) -> object:
-    columns = [(c.id, c.name, c.type, c.default, c.inherited) for c in version.columns]
-    return version.name, version.start, version.begins_empty, version.key, version.families, columns
-
-
-def _extent(view: View, life: Life, version: Version, seq: int) -> tuple[int, int]:
-    """How many events there are by `seq`, and the latest time among them."""
-    segments = view.segments_of(life.source, version)
-    parts = [(segment.rows, segment.last_ts) for segment in segments if segment.last <= seq]
-    if straddling := [segment for segment in segments if segment.first <= seq < segment.last]:
-        parts += view.fetch(f"SELECT count(*), epoch_us(max({TS})) FROM {view.scan(straddling)} WHERE {up_to(seq)}")
-    return sum(rows for rows, _ in parts), max((ts or 0 for _, ts in parts), default=0)
+def _version_at(life: Life, seq: int) -> Version:
+    return next((version for version in reversed(life.versions) if version.start <= seq), life.versions[0])

@@ -138,8 +138,10 @@ def _spelled(dialect: Dialect, target: Target, part: Part, row: Row) -> Iterator
     logged, carried = {column.id: column for column in part.version.columns}, part.carry(row)
     for column in target.columns:
         cell, was = carried[column.id], logged.get(column.id)
-        literal = f"coalesce({dialect.literal(cell, column, was or column)}, 'NULL')"
+        literal = "'NULL'" if column.mask else f"coalesce({dialect.literal(cell, column, was or column)}, 'NULL')"
         unknown = [cell.unknown] if cell.unknown else []
+        if column.mask:  # a hash still shows whether there was a value
+            unknown.append("true" if column.hidden else f"{cell.value} IS NOT NULL")
         if was and was.type != column.type:
             unknown.append(f"({row[column.id].value} IS NOT NULL AND {cell.value} IS NULL)")  # it no longer fits
         mark = UNKNOWN if was else BLANK  # the source fills in a column that was added since

@@ -16,7 +16,7 @@ from cdckit.outputs.undo.scope import Scope, Target
 from cdckit.outputs.undo.statements import BLANK, SEPARATOR, UNKNOWN, Literals, Statements
 
 EDITED, REFRESHED, DELETED = "edited since", "refreshed since", "deleted since"
-TAKEN, NOT_KNOWN, CAUSE_STAYS = "key taken", "not known", "cause stays"
+TAKEN, NOT_KNOWN, MASKED, CAUSE_STAYS = "key taken", "not known", "masked", "cause stays"
 
 _LONGEST_SHOWN = 10_000  # characters of a value in a conflict
 _OLD_VALUES = "Log full before-images (binlog_row_image=FULL, REPLICA IDENTITY FULL, diff), or capture a snapshot."
@@ -184,9 +184,13 @@ class Rewinder:
         return True
 
     def _not_known(self, label: str, row: Literals, index: int) -> None:
-        cause = f"for some rows the log does not show the value that {self._target.columns[index].name} had"
-        self._scope.lacks(self._target.version.name, cause, _OLD_VALUES)
-        self._conflict(label, row, index, NOT_KNOWN)
+        column = self._target.columns[index]
+        cause, remedy = f"for some rows the log does not show the value that {column.name} had", _OLD_VALUES
+        if column.mask:
+            cause = f"{column.name} is masked, so the store does not have its values"
+            remedy = "Capture that part of the log into another store, with no mask, and undo from there."
+        self._scope.lacks(self._target.version.name, cause, remedy)
+        self._conflict(label, row, index, MASKED if column.mask else NOT_KNOWN)
 
     def _conflict(
         self,

@@ -12,6 +12,7 @@ from cdckit.model.selection import Patterns, Selection
 from cdckit.model.timeline import NEVER, STEPS, Source
 from cdckit.query import quoting
 from cdckit.query.cuts import LONGEST_TRANSACTION, cut_at, span_between
+from cdckit.query.expired import Expired
 from cdckit.query.positions import SEQ, between, txn_sql
 from cdckit.query.view import Life, View
 
@@ -31,7 +32,8 @@ class Target:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [c for c in self.version.visible if not c.native.generated or c.id in self.version.key]
+        real = (column for column in self.version.columns if column.mask or not column.hidden)
+        return [column for column in real if not column.native.generated or column.id in self.version.key]
 
     @cached_property
     def key(self) -> list[int]:
@@ -135,6 +137,9 @@ def _of_span(view: View, source: Source, since: Point | None, until: Point | Non
 
 def _of_transactions(view: View, source: Source, txns: Sequence[Point]) -> Scope:
     ends = [cut_at(view, source, txn, within_log=True).seq for txn in txns]
+    for txn, end in zip(txns, ends, strict=True):
+        if source.horizon and end <= source.horizon.seq:
+            raise Expired(txn, source, source.horizon)
     if not source.scattered:
         return Scope(source, [(end - source.unit, end) for end in ends], False)
     stretches, ids = zip(*(_scattered(view, source, end) for end in ends), strict=True)

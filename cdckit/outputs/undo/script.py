@@ -14,7 +14,7 @@ from cdckit.outputs.undo.dialect import Dialect, Touched
 from cdckit.outputs.undo.events import ARRIVAL, events
 from cdckit.outputs.undo.rewind import Conflict, Rewinder
 from cdckit.outputs.undo.scope import Scope, Target
-from cdckit.outputs.undo.statements import BLANK, SEPARATOR, Statements
+from cdckit.outputs.undo.statements import BLANK, SEPARATOR, UNKNOWN, Statements
 from cdckit.query.view import View
 
 
@@ -33,7 +33,7 @@ class Script:
         names = [target.version.name for target in self._scope.targets]
         writable: dict[int, bool] = {}
         number, heading, left_at = 0, None, None
-        changes = _with_moves_joined(events(view, self._scope, self._dialect))
+        changes = _with_moves_joined(events(view, self._scope, self._dialect), self._scope.targets)
         for index, op, chosen, contested, derived, place, label, row, old in changes:
             rewinder = self._rewinders[index]
             if chosen and index not in writable:
@@ -89,7 +89,7 @@ class Script:
         self._log.write(msgspec.json.encode(conflict._asdict()) + b"\n")
 
 
-def _with_moves_joined(found: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+def _with_moves_joined(found: Iterator[tuple[Any, ...]], targets: list[Target]) -> Iterator[tuple[Any, ...]]:
     """Split the literals, and make one update of a key change that was sent as a delete and an insert."""
     arrivals: dict[int, list[str]] = {}
     for index, op, chosen, contested, derived, place, label, literals, old_literals in found:
@@ -98,7 +98,8 @@ def _with_moves_joined(found: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, 
             arrivals[index] = row
             continue
         if arrivals and (arrived := arrivals.pop(index, None)):
-            old = [BLANK if was == now else was for was, now in zip(row, arrived, strict=True)]
+            cells = zip(row, arrived, targets[index].columns, strict=True)
+            old = [BLANK if was == now and not (column.mask and was == UNKNOWN) else was for was, now, column in cells]
             op, row = UPDATE, arrived
         yield index, op, chosen, contested, derived, place, label, row, old
 

@@ -19,6 +19,7 @@ from cdckit.sources.binlog.events import Damage, Records
 from cdckit.sources.binlog.meaning import reinterpret
 from cdckit.sources.binlog.table_map import Shape
 from cdckit.sources.mysql.definitions import DataType
+from cdckit.store.hashing import are_hashed
 
 _NO_FOREIGN_KEY_CHECKS, _CASCADES_LOGGED = 0x02, 0x10
 
@@ -105,6 +106,11 @@ def _read_changes(data: Bytes, located: Cells, position: int, shape: Shape, type
     return ColumnChanges(Values(documents), old)
 
 
+def _retyped(values: Values, old: DataType, new: DataType) -> Values:
+    is_masked = old != new and values.typed.null_count < len(values.typed) and are_hashed(values.typed)
+    return values if is_masked else reinterpret(values, old, new)
+
+
 def relabel(batch: pa.Table, old: Layout, new: Layout) -> pa.Table:
     """The same events under what is now known of their table. Only MariaDB's hidden columns come or go."""
     old_fields = fields_for(old.names)
@@ -114,8 +120,8 @@ def relabel(batch: pa.Table, old: Layout, new: Layout) -> pa.Table:
             arrays[fields.value] = pa.nulls(len(batch), pa.int64())
             continue
         stored, types = ColumnChanges.read(batch, old_fields[position]), (old.types[position], new.types[position])
-        before = stored.old and reinterpret(stored.old, *types)
-        arrays |= ColumnChanges(reinterpret(stored.new, *types), before).arrays(fields)
+        before = stored.old and _retyped(stored.old, *types)
+        arrays |= ColumnChanges(_retyped(stored.new, *types), before).arrays(fields)
     replaced = {name for fields in old_fields for name in fields}
     arrays |= {name: batch[name] for name in batch.schema.names if name not in replaced}
     if len(old.names) != len(new.names):

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cdckit.model.buffers import SLACK, allocate, copy_ranges, gather, offsets_of
 from cdckit.model.jit import Bytes, Ints
 from cdckit.sources.binlog.events import Records, record
+from cdckit.store.sealing import Sealed
 
 ENTRY = record("shape", "step", "type", "flags", "body", "stop", "start", "commit", "ts", "origin", "number")
 TEXT = -1  # the shape of statement text
@@ -48,13 +49,13 @@ class Spool:
     def __init__(self) -> None:
         self.undone: list[tuple[int, int]] = []  # ranges of steps that were rolled back
         self._held: list[Parcel] = []
-        self._file: IO[bytes] | None = None
+        self._file: Sealed | None = None  # its rows may have masked columns
         self._spilled: list[tuple[int, int]] = []
 
     def add(self, parcel: Parcel) -> None:
         self._held.append(parcel)
         if len(self._held) > 1 and sum(len(held.data) for held in self._held) > _SPOOL_IN_MEMORY:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file = self._file or Sealed(tempfile.TemporaryFile())  # noqa: SIM115
             for held in self._held:
                 data, entries = held.to_bytes()
                 self._spilled.append((self._file.write(data), self._file.write(entries)))

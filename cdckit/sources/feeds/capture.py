@@ -36,11 +36,10 @@ from cdckit.sources.feeds.source import FeedSource
 from cdckit.sources.feeds.spool import Held, Spool
 from cdckit.sources.files import InputFile
 from cdckit.sources.options import Options
+from cdckit.store.catalog import SPOOL
 from cdckit.store.writer import Writer
 
 FORMATS = (CHANGEFEED, DEBEZIUM)
-
-_SPOOL = ".spool"
 
 
 class FeedCapture:
@@ -92,7 +91,8 @@ class FeedCapture:
         self, jobs: Iterable[inputs.Job], summary: Summary, bookmarks: Callable[[], Mapping[str, bytes]]
     ) -> None:
         writer, options, tables, self._touched = self._writer, self._options, self._tables, {}
-        with writer.catalog.reporting_failures(), closing(Spool(writer.catalog.folder / _SPOOL)) as spool:
+        spool = Spool(writer.catalog.folder / SPOOL, sealed=writer.secretive)
+        with writer.catalog.reporting_failures(), closing(spool):
             self._gather(jobs, spool, summary)
             tables |= self.librarian.tables_of_done()
             for feed, source in self._sources.items():

@@ -20,6 +20,8 @@ from cdckit.sources.feeds.facts import TableFacts
 from cdckit.sources.feeds.layout import Layout, NullRows
 from cdckit.sources.feeds.messages import Cell, Feed, cell_fields, cell_of, key_part
 from cdckit.sources.feeds.nodes import Malformed
+from cdckit.store.masking import Key, masked_values
+from cdckit.store.masks import Ways
 
 # What travels with a change, beside its cells.
 CARRIED = (
@@ -43,6 +45,8 @@ class Conformer:
     name: str
     table: TableFacts
     layout: Layout
+    masks: Ways  # applied here, so that a message that comes again equals the stored one
+    key: Key
 
     def conform(self, rows: pa.Table, number: int, typed: Typed) -> pa.Table:
         """`rows` are messages of shape `number`. Ops come out as codes, and cell states as bytes."""
@@ -62,7 +66,8 @@ class Conformer:
             if cell_fields(source)[0] in present_fields and (is_key or name in own):
                 cell = cell_of(rows, source)
                 reading = _Reading(f"{self.name}.{name}", codec, embedded.get(source), held.get(source), rows)
-                cells[name] = reading.of(cell.value), None if cell.old is None else reading.of(cell.old)
+                read = whole if source in held and name.lower() in self.masks else reading.of
+                cells[name] = read(cell.value), None if cell.old is None else read(cell.old)
                 sent = numbers(cell.states)
                 states[:, position] = np.where(sent == ASSIGNED, SAME, sent) if is_key else sent
             else:
@@ -82,9 +87,16 @@ class Conformer:
         for name, stored in layout.fields.items():
             fields[stored.value], old = cells[name]
             fields |= {} if old is None else {stored.old: old}
-        fields |= {name: rows[name] for name in CARRIED if name in present_fields}
+        fields = self._masked(fields) | {name: rows[name] for name in CARRIED if name in present_fields}
         fields |= {ms.SHAPE: arrow(np.full(count, number, np.int32)), OP: arrow(ops), CELLS: _as_bytes(states)}
         return self._with_ties(pa.table(fields))
+
+    def _masked(self, fields: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        for name, stored in self.layout.fields.items() if self.masks else ():
+            for field in (stored.value, stored.old) if name.lower() in self.masks else ():
+                if field in fields:
+                    fields[field] = masked_values(fields[field], None, self.masks[name.lower()], self.key)
+        return fields
 
     def _ops(self, actions: Ints) -> NDArray[np.int8]:
         ops = _OPS if self.layout.key else _OPS | {ms.FRESH: changes.INSERT}
@@ -116,7 +128,7 @@ class Conformer:
 
     def reopen(self, stored: pa.Table) -> pa.Table:
         """A segment of this layout, as `conform` gave it."""
-        fields = _typed_fields(stored, self.layout) | _carried(stored)
+        fields = self._masked(_typed_fields(stored, self.layout, self.masks)) | _carried(stored)
         fields |= {OP: arrow(changes.decode_ops(stored)), CELLS: _as_bytes(changes.decode_states(stored))}
         return self._with_ties(pa.table(fields))
 
@@ -156,10 +168,10 @@ def states_of(rows: pa.Table) -> States:
     return flat.reshape(len(cells), width)
 
 
-def _typed_fields(stored: pa.Table, layout: Layout) -> dict[str, pa.Array]:
+def _typed_fields(stored: pa.Table, layout: Layout, masks: Ways) -> dict[str, pa.Array]:
     types = {name: arrow_type(codec.type) for name, codec in layout.columns}
     return {
-        field: whole(stored[field]).cast(types.get(name, pa.bool_()))
+        field: whole(stored[field]).cast(stored[field].type if name.lower() in masks else types.get(name, pa.bool_()))
         for name, fields in layout.fields.items()
         for field in (fields.value, fields.old)
         if field in stored.schema.names
@@ -172,11 +184,17 @@ def _carried(stored: pa.Table) -> dict[str, pa.Array]:
     return {ms.MARK: stored[COMMIT], **fields, ms.ARRIVAL: arrow(numbers(stored[STEP]) % RANKS - RANKS)}
 
 
-def as_messages(stored: pa.Table, layout: Layout, table: TableFacts) -> Iterator[tuple[pa.Table, int, Typed]]:
+def as_messages(
+    stored: pa.Table, layout: Layout, table: TableFacts, masks: Ways
+) -> Iterator[tuple[pa.Table, int, Typed]]:
     """Undo `conform`, but for the decoding. Gives the rows of each shape."""
     for group in groups_of(numbers(stored[ms.SHAPE])):
         rows = stored if isinstance(group, slice) else stored.take(arrow(group))
-        number, values, states = rows[ms.SHAPE][0].as_py(), _typed_fields(rows, layout), changes.decode_states(rows)
+        number, values, states = (
+            rows[ms.SHAPE][0].as_py(),
+            _typed_fields(rows, layout, masks),
+            changes.decode_states(rows),
+        )
         shape, fields, typed = table.shapes[number], _carried(rows), []
         del fields[COMMIT]
         sources = {name: name for name in shape.names if name in layout.names}

@@ -12,6 +12,7 @@ from cdckit.sources.feeds.layout import Mark, marks_of, note_of
 from cdckit.sources.feeds.spool import Spool
 from cdckit.sources.feeds.strangers import Search
 from cdckit.sources.feeds.versions import Chapter, History
+from cdckit.sources.feeds.withheld import Withheld
 from cdckit.store.writer import Writer
 
 _PASS_KEY = "Capture again and pass key (--key), or a schema with the primary key."
@@ -53,7 +54,8 @@ class Doubter:
     def _of_generation(self, chapters: list[Chapter], following: Chapter | None) -> Iterator[Reason]:
         stage, start, end = chapters[0].stage, chapters[0].version.start, chapters[-1].version.end
         notes = [marks_of(segment) for chapter in chapters for segment in chapter.segments]
-        again = _REMEDIES[self.facts.feed.kind]
+        again, withheld = _REMEDIES[self.facts.feed.kind], Withheld(self.writer, self.source, chapters)
+        silent = not notes and not withheld.base
 
         def first(mark: Mark) -> int | None:
             return next((self._unit_start(marks[mark][0][0]) for marks in notes if mark in marks), None)
@@ -86,11 +88,11 @@ class Doubter:
         chunks = [marks[Mark.CHUNK][-1][0] for marks in notes if Mark.CHUNK in marks]
         healed = self._unit_start(chunks[-1]) if chunks else end
         if not stage.empties:
-            if not notes and following and following.stage.snapshot is not None:
+            if silent and following and following.stage.snapshot is not None:
                 yield start, end, "that point is before its first snapshot", "Give a later one."
             elif start == 0:
                 yield 0, 1, "that point is before the feed begins", "Give a later one."
-            if not notes and following and following.stage.truncate:
+            if silent and following and following.stage.truncate:
                 yield start, end, "the feed does not show the rows that were truncated", again
             if (stage.effect and stage.effect.formerly) and not stage.gone:
                 yield start, healed, f"it was {stage.effect.formerly}, whose rows are not in the feed", again
@@ -99,7 +101,7 @@ class Doubter:
         if opens_topic and not scanned and not stage.truncate and self._starts_late(chapters[0].table):
             yield start, healed, "its topic starts past offset 0, with no snapshot or scan after that", again
         worth_a_search = needs_key is None and first(Mark.PRESUMES) is not None and not (keyed and scanned)
-        if worth_a_search and (stranger := self._stranger(chapters)) is not None:
+        if worth_a_search and (stranger := self._stranger(chapters, withheld)) is not None:
             cause = "the feed changes a row that it never showed: the row predates it, with no snapshot or scan"
             if not keyed:
                 cause, again = f"{cause}, or the change carries only its key", f"{_PASS_KEY} {again}"
@@ -126,7 +128,7 @@ class Doubter:
             firsts[stream[:2]] = min(firsts.get(stream[:2], offsets[stream]), offsets[stream])
         return any(firsts.values())
 
-    def _stranger(self, chapters: list[Chapter]) -> int | None:
+    def _stranger(self, chapters: list[Chapter], withheld: Withheld) -> int | None:
         """A generation only gains rows, so their number stands for them, in whatever files they are."""
         segments = [segment for chapter in chapters for segment in chapter.segments]
         layouts = sorted({note_of(segment).layout for segment in segments})
@@ -135,7 +137,7 @@ class Doubter:
         if name not in self.facts.strangers:
             self.spool.tidy()
             search = Search() if self.searches is None else self.searches.setdefault(generation, Search())
-            epochs = [(chapter.stage.layout, chapter.segments) for chapter in chapters]
-            self.facts.strangers[name] = search.first_stranger(epochs, self.writer, self.spool)
+            epochs = [(chapter.stage.layout, chapter.segments) for chapter in withheld.chapters]
+            self.facts.strangers[name] = search.first_stranger(epochs, self.writer, self.spool, withheld)
         self.searched[name] = self.facts.strangers[name]
         return self.searched[name]

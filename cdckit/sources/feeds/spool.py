@@ -13,6 +13,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from cdckit.store.sealing import open_scratch
+
 WORKERS = min(os.cpu_count() or 1, 8)
 STRIDE = 4096  # rows; the least that is read back from disk
 IN_MEMORY = 288 << 20
@@ -24,8 +26,8 @@ _Result = TypeVar("_Result")
 class Spool:
     """Only one may use a folder, which the store's lock sees to."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.workers = folder, ThreadPoolExecutor(WORKERS, _WORKER)
+    def __init__(self, folder: Path, *, sealed: bool) -> None:
+        self.folder, self.sealed, self.workers = folder, sealed, ThreadPoolExecutor(WORKERS, _WORKER)
         self._held, self._lock = 0, threading.Lock()
 
     def close(self) -> None:
@@ -68,7 +70,10 @@ class Held:
         if not spool.reserve(self.size):
             spool.folder.mkdir(exist_ok=True)
             self._rows, self._path = None, spool.folder / uuid.uuid4().hex
-            with pa.OSFile(str(self._path), "w") as file, pa.ipc.new_file(file, rows.schema) as writer:
+            with (
+                open_scratch(self._path, "w", sealed=spool.sealed) as file,
+                pa.ipc.new_file(file, rows.schema) as writer,
+            ):
                 writer.write_table(rows.combine_chunks(), max_chunksize=STRIDE)
 
     def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
@@ -80,7 +85,7 @@ class Held:
             rows = self._rows.select(names) if names else self._rows
             return rows.slice(strides.start * STRIDE, len(strides) * STRIDE)
         options = pa.ipc.IpcReadOptions(included_fields=list(map(self.names.index, names)), use_threads=False)
-        with pa.OSFile(str(self._path)) as file:
+        with open_scratch(self._path, "r", sealed=self._spool.sealed) as file:
             reader = pa.ipc.open_file(file, options=options)
             return pa.Table.from_batches(list(map(reader.get_batch, strides)), reader.schema)
 

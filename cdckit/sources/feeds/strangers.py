@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdckit.model import changes
@@ -17,6 +18,7 @@ from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import arrow, digests, numbers, whole
 from cdckit.sources.feeds.layout import Layout
 from cdckit.sources.feeds.spool import Spool
+from cdckit.sources.feeds.withheld import Withheld
 from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
@@ -79,7 +81,7 @@ class Search:
         self._layouts, self._steps = layouts, deque[_Step]()
         self._slots, self._taken = np.zeros(min(rows * 3 // 2 + 1, _FIRST_SLOTS), np.int64), 0
 
-    def first_stranger(self, epochs: Sequence[Epoch], writer: Writer, spool: Spool) -> int | None:
+    def first_stranger(self, epochs: Sequence[Epoch], writer: Writer, spool: Spool, withheld: Withheld) -> int | None:
         """The epochs are those of one generation."""
         layouts = [layout for layout, _ in epochs]
         types = [tuple(dict(layout.columns)[name].type for name in layout.key) for layout in layouts]
@@ -93,12 +95,17 @@ class Search:
         done = self._rewind(reaches) if layouts == self._layouts else 0
         if not done:
             self._restart(layouts, sum(segment.rows for _, segment in parts))
+            try:
+                for row in withheld.base_rows(layouts[0], layouts[0].key or lasting):
+                    self._seed(row, layouts[0], len(set(types)) > 1)
+            except (LookupError, ValueError):  # the base was typed in another way, so no row can be called a stranger
+                return None
         elif self._steps[-1].stranger is not None:
             return self._steps[-1].stranger
         deeds = np.full(ms.CHUNK + 1, _LEAVES, np.uint8)
         deeds[[ms.UPDATE, ms.DELETE, ms.ERASE, ms.CHUNK]] = _FINDS | _LEAVES, _FINDS, 0, _FINDS
         deeds[[ms.UPDATE, ms.DELETE]] |= 0 if layouts[0].key else _TAKES
-        jobs = (partial(_read, writer, *part, lasting, len(set(types)) > 1) for part in parts[done:])
+        jobs = (partial(_read, writer, withheld, *part, lasting, len(set(types)) > 1) for part in parts[done:])
         for reach, (befores, afters, actions, commits, steps) in zip(reaches[done:], spool.in_order(jobs), strict=True):
             self._make_room(len(actions))
             undo, most = np.empty(2 * len(actions), np.int64), 1 if layouts[0].key else _COUNT
@@ -114,6 +121,18 @@ class Search:
                 return stranger
         return None
 
+    def _seed(self, row: list[pa.Array], layout: Layout, retyped: bool) -> None:
+        """Rows that were shown in history that has expired, with every family."""
+        count, row = len(row[0]), [part.cast("string") if layout.key and retyped else part for part in row]
+        for family in [[pa.repeat(name, count)] for name in layout.markers] or [[]]:
+            self._make_room(count)
+            hashes, deeds, undo = (
+                digests([*row, *family], count),
+                np.full(count, _LEAVES, np.uint8),
+                np.empty(count, np.int64),
+            )
+            self._taken += _follow(self._slots, hashes, hashes, deeds, 1 if layout.key else _COUNT, undo)[1]
+
     def _rewind(self, reaches: list[tuple[int, int]]) -> int:
         """Undo what was rewritten since. Returns how many of the segments are still searched."""
         counts = {reach: count for count, reach in enumerate(reaches, 1)}
@@ -128,7 +147,7 @@ class Search:
 
 
 def _read(
-    writer: Writer, layout: Layout, segment: Segment, lasting: list[str], retyped: bool
+    writer: Writer, withheld: Withheld, layout: Layout, segment: Segment, lasting: list[str], retyped: bool
 ) -> tuple[Ints, Ints, Ints, Ints, Ints]:
     """A hash of each change's row before and after it, with its action, commit and step."""
     names = layout.key or lasting
@@ -148,7 +167,12 @@ def _read(
         digests([*(part.cast("string") if as_text else part for part in row), *(rows[n] for n in family)], len(rows))
         for row in ([befores, afters] if olds else [afters])
     ]
-    return hashes[0], hashes[-1], numbers(rows[ms.ACTION]), numbers(rows[COMMIT]), numbers(rows[STEP])
+    commits = numbers(rows[COMMIT])
+    dropped = withheld.dropped(segment.table, commits, befores if layout.key else [])
+    actions = numbers(rows[ms.ACTION])
+    if dropped.any():  # such a change finds no row, but what it leaves at an erased key may be another row
+        actions = np.where(dropped, ms.UPSERT if layout.key else ms.ERASE, actions)
+    return hashes[0], hashes[-1], actions, commits, numbers(rows[STEP])
 
 
 def _types(layout: Layout) -> set[tuple[str, str]]:

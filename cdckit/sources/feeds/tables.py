@@ -59,7 +59,7 @@ class TableUpdate:
     def __init__(self, place: Shelving, spool: Spool, facts: Facts, name: str, segments: list[Segment]) -> None:
         self._place, self._writer, self._spool, self._facts = place, place.writer, spool, facts
         self._name, self._table, self._placer = name, facts.table(name), placing.Placer(facts, name)
-        self.segments = segments
+        self.segments, self._masks = segments, place.writer.masks(place.table)
 
     def run(self, batches: list[Batch], effects: Sequence[Effect]) -> list[Stage]:
         if batches and self._facts.feed.ordering == Ordering.SEQUENCE:
@@ -171,13 +171,13 @@ class TableUpdate:
                 receipts = whole(stored[ms.RECEIPT])
                 stored = stored.filter(arrow(~(present(receipts) & among(numbers(receipts), [but_receipts]))))
             layout = self._facts.layouts[note_of(segment).layout]
-            found = as_messages(stored, layout, self._table)
+            found = as_messages(stored, layout, self._table, self._masks)
             return [Batch(Held(self._spool, rows), shape, typed) for rows, shape, typed in found]
 
         return [b for batches in self._spool.in_order(partial(read, s) for s in self._take(segments)) for b in batches]
 
     def _conformer(self, stage: Stage) -> Conformer:
-        return Conformer(self._facts.feed, self._name, self._table, stage.layout)
+        return Conformer(self._facts.feed, self._name, self._table, stage.layout, self._masks, self._writer.key)
 
     def _conform(self, group: list[Batch], stages: list[Stage]) -> list[tuple[int, Sorted]]:
         rows = pa.concat_tables([batch.held.read() for batch in group], promote_options="default")
