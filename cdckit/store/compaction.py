@@ -10,7 +10,7 @@ from cdckit.store.writer import Writer
 
 _FULL_ROWS, _FULL_BYTES = 400_000, 16 << 20
 _FILE_ROWS = 2_000  # that cost as much to read as opening a file does
-_FEWEST_MERGED = 5
+_FEWEST_MERGED, _UNSETTLED = 5, 2
 
 
 def compact(writer: Writer, *, gradually: bool = False) -> int:
@@ -34,12 +34,16 @@ def compact(writer: Writer, *, gradually: bool = False) -> int:
 
 
 def _tiers(run: list[Segment]) -> list[list[Segment]]:
-    """Merge the newest files once there are a few, back to the last that they outweigh."""
-    weights = [segment.rows + _FILE_ROWS for segment in run]
+    """Merge the newest files once there are a few, back to the last that they outweigh.
+
+    The very newest stay out of a large merge, since input that is a little late would have it rewritten at once.
+    """
+    weights, alone = [segment.rows + _FILE_ROWS for segment in run], [[segment] for segment in run]
     for start in range(len(run) - _FEWEST_MERGED + 1):
         if weights[start] <= sum(weights[start + 1 :]):
-            return [*([segment] for segment in run[:start]), run[start:]]
-    return [[segment] for segment in run]
+            stop = len(run) - _UNSETTLED * (sum(segment.rows for segment in run[start:]) > _FEWEST_MERGED * _FILE_ROWS)
+            return [*alone[:start], run[start:stop], *alone[stop:]]
+    return alone
 
 
 def _barriers(source: Source) -> dict[str, list[int]]:

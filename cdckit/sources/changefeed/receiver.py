@@ -7,6 +7,7 @@ import queue
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -21,7 +22,7 @@ from aiohttp import web
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}  # by opening bytes, since releases differ in their headers
 _GROUP_BYTES = 32 << 20
 _CHUNK = 1 << 20
-_CLOSING_SECONDS = 2
+_LINGER_SECONDS, _CLOSING_SECONDS = 0.01, 2
 
 # What aiohttp logs of a bad request may quote its headers.
 _UNHEARD = logging.Logger(__name__, logging.CRITICAL + 1)
@@ -44,6 +45,7 @@ class Receiver:
         self._listener, self._tls, self._limit = listener, tls, limit
         self._headers = [header.encode() for header in headers]
         self._waiting = queue.SimpleQueue[Delivery]()
+        self._senders = 0  # that had a request open at the last answer
         self._unanswered: set[Delivery] = set()
         self._serving = Future[asyncio.AbstractEventLoop]()
         self._closing = asyncio.Event()
@@ -60,15 +62,21 @@ class Receiver:
         self._thread.join()
 
     def take(self, seconds: float) -> list[Delivery]:
-        """Those that wait, or else the first to come within so many seconds."""
-        taken, size = list[Delivery](), 0
+        """Those that wait, or else the first to come within so many seconds.
+
+        The senders that were just answered are given a moment to come again, or they would take turns in two groups.
+        """
+        taken, size, deadline = list[Delivery](), 0, time.monotonic() + seconds
         with suppress(queue.Empty):
             while size < _GROUP_BYTES:
-                taken.append(self._waiting.get(block=not taken, timeout=seconds))
+                expected = not taken or len(taken) < self._senders
+                taken.append(self._waiting.get(expected, max(deadline - time.monotonic(), 0)))
                 size += len(taken[-1].body)
+                deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
         return taken
 
     def answer(self, deliveries: Sequence[Delivery], answer: Answer) -> None:
+        self._senders = len(deliveries) + self._waiting.qsize()
         self._serving.result().call_soon_threadsafe(_settle, list(deliveries), answer)
 
     async def _serve(self) -> None:
