@@ -19,7 +19,7 @@ def capture(
     store: StorePath,
     source: Annotated[list[str], typer.Argument(help="Files, folders or globs, or a URL; - is standard input.")],
     name: Annotated[str | None, typer.Option(help="Tells this source from another, and prefixes its tables.")] = None,
-    schema: Annotated[Path | None, typer.Option(help="CREATE TABLE statements, for tables older than the log.")] = None,
+    schema: Annotated[str | None, typer.Option(help="CREATE TABLE statements, for tables older than the log.")] = None,
     schema_at: Annotated[str | None, point("When the schema held")] = None,
     key: Annotated[
         _Patterns, typer.Option(metavar="[TABLE=]COLUMN,...", help="A key that a feed does not show.")

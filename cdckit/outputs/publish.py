@@ -65,7 +65,7 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
 
         now = time.time()
         replaced = dict.fromkeys(before.files, now) | before.retired
-        spared = {} if _removed_history(earlier, view.contents) else replaced
+        spared = replaced if _removals(earlier) == _removals(view.contents) else {}
         retired = {path: since for path, since in spared.items() if path not in local and now - since < GRACE_SECONDS}
         manifest = Manifest(view.contents.revision, sizes, {name: view.cache.record(name) for name in entries}, retired)
         if manifest != before or CATALOG not in there:
@@ -79,8 +79,9 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
     return Published(str(url), len(missing), size, len(unwanted), time.perf_counter() - started)
 
 
-def _removed_history(earlier: Contents, now: Contents) -> bool:
-    return earlier.settings.rules.removals != now.settings.rules.removals
+def _removals(contents: Contents) -> int:
+    """How often values were erased, expired or masked."""
+    return contents.settings.rules.removals
 
 
 @contextmanager
@@ -112,6 +113,11 @@ def _last_publication(url: Url, there: dict[str, int], contents: Contents) -> tu
         raise TargetError(f"The copy at {url} has been written to, and that would be lost. Give another URL.")
     if foreign := next((source for source in earlier.sources.values() if source.identity not in ours), None):
         raise TargetError(f"{url} holds another store, of {foreign.label}. Give another URL, or delete that one.")
+    if _removals(earlier) > _removals(contents):
+        raise TargetError(
+            f"History was erased or expired in the copy at {url}, and this store could bring it back. "
+            "Publish the store that it came from, or give another URL."
+        )
     return published.manifest, earlier
 
 

@@ -5,12 +5,15 @@ import sqlite3
 import subprocess
 import sys
 import traceback
+import uuid
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from pyarrow import fs
 
 import cdckit
 from cdckit.demo import sample
@@ -20,6 +23,7 @@ from cdckit.store.urls import shown
 from cdckit.widgets.launching import notebook_for
 from tests.remote.conftest import SECRET
 from tests.remote.relay import relayed
+from tests.upkeep.looking import found_in
 
 CDCKIT = Path(sys.executable).with_name("cdckit")
 LOGS = sorted(sample("shop").glob("binlog.*"))
@@ -148,6 +152,52 @@ def test_replaced_files_stay_a_while_for_readers(store, bucket, monkeypatch):
     assert answers(cdckit.open(bucket.url("shop"))) == answers(store)
 
 
+def test_an_erased_row_leaves_the_copy_at_once_even_if_a_publish_is_interrupted(store, bucket, tmp_path, monkeypatch):
+    def found():
+        folder = tmp_path / uuid.uuid4().hex
+        folder.mkdir()
+        fs.copy_files("shop", folder, bucket.files)
+        return found_in(folder, email)
+
+    def interrupted(*arguments):
+        swap_in(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 5)
+    for log in LOGS:
+        store.capture(log)
+        store.optimize()
+        store.publish(bucket.url("shop"))
+    backup = cdckit.open(shutil.copytree(store.path, tmp_path / "backup"))
+    (key, email), swap_in = store.sql("select id, email from customers order by id").fetchone(), publish._swap_in
+    assert found()
+
+    store.erase("customers", key, confirm=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(publish, "_swap_in", interrupted)
+        store.publish(bucket.url("shop"))
+    assert store.publish(bucket.url("shop")).removed
+    assert not found()
+    assert answers(cdckit.open(bucket.url("shop"))) == answers(store)
+    with pytest.raises(cdckit.TargetError, match="could bring it back"):
+        backup.publish(bucket.url("shop"))
+
+
+def test_expired_history_leaves_the_copy_at_once(store, bucket):
+    store.capture(LOGS)
+    store.publish(bucket.url("shop"))
+    store.expire("2026-03-04", confirm=True)
+    assert store.publish(bucket.url("shop")).removed
+    assert {path for path in bucket.listing("shop") if path.startswith("events/")} == {
+        segment.path for segments in store._catalog.contents().segments.values() for segment in segments
+    }
+    copy = cdckit.open(bucket.url("shop"))
+    assert answers(copy) == answers(store)
+    assert copy.verify().ok
+    with pytest.raises(cdckit.IncompleteHistory, match="has expired"):
+        copy.table("orders").as_of("2026-03-03")
+
+
 def test_nothing_else_is_written_over(shop, store, bucket, tmp_path):
     bucket.put("mine/events/2026.parquet", b"mine")
     with pytest.raises(cdckit.TargetError, match=r"other files, such as events/2026\.parquet"):
@@ -167,7 +217,8 @@ def test_nothing_else_is_written_over(shop, store, bucket, tmp_path):
 def test_a_published_copy_is_only_read(shop, bucket):
     shop.publish(bucket.url("shop"))
     copy = cdckit.open(bucket.url("shop"))
-    for write in (copy.optimize, lambda: copy.capture(LOGS), lambda: copy.publish(bucket.url("other"))):
+    erase, expire = partial(copy.erase, "orders", 1, confirm=True), partial(copy.expire, "2026-03-04", confirm=True)
+    for write in (copy.optimize, erase, expire, lambda: copy.capture(LOGS), lambda: copy.publish(bucket.url("other"))):
         with pytest.raises(cdckit.StoreError, match="is a published copy"):
             write()
 

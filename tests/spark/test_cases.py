@@ -4,15 +4,14 @@ A query takes Spark about a second, so by default each question is put to the ta
 `CDCKIT_SPARK=all` puts every question to every table of every case.
 """
 
-import json
 import os
-from contextlib import suppress
 
 import pytest
 
 import cdckit
 from tests.spark.comparing import assert_same
 from tests.test_cases import CASES, GROUPS
+from tests.upkeep.looking import capture_case
 
 EVERY_CASE = [f"{group}/{folder.name}" for group in GROUPS for folder in sorted((CASES / group).iterdir())]
 HARDEST = [
@@ -35,17 +34,6 @@ HARDEST = [
 ]
 
 
-def captured(case, path):
-    store = cdckit.open(path)
-    for entry in json.loads((CASES / case / "case.json").read_text(encoding="utf-8"))["capture"]:
-        options = {name: value for name, value in entry.items() if name not in ("path", "error")}
-        if "schema" in options:
-            options["schema"] = CASES / case / options["schema"]
-        with suppress(*[cdckit.Error] * ("error" in entry)):
-            store.capture(CASES / case / entry["path"], **options)
-    return store
-
-
 def questions(table):
     """By name: a method and its arguments."""
     positions = table.changes().arrow()["_position"].drop_null().to_pylist() or [None]
@@ -62,14 +50,14 @@ def questions(table):
 
 @pytest.mark.parametrize(("case", "name", "asked"), HARDEST)
 def test_the_hardest_questions(case, name, asked, spark, tmp_path):
-    table = captured(case, tmp_path).table(name)
+    table = capture_case(cdckit.open(tmp_path), case).table(name)
     for question in asked.split():
         assert assert_same(table, cdckit.open(tmp_path, engine=spark).table(name), *questions(table)[question])
 
 
 @pytest.mark.parametrize("case", EVERY_CASE if os.environ.get("CDCKIT_SPARK") == "all" else [])
 def test_every_question(case, spark, tmp_path):
-    store = captured(case, tmp_path)
+    store = capture_case(cdckit.open(tmp_path), case)
     for name, *_ in store.tables().fetchall():
         table = store.table(name)
         for question in questions(table).values():

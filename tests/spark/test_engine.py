@@ -36,6 +36,13 @@ def test_the_work_is_shared_by_two_executors_over_a_published_stores_checkpoints
     assert sum(executors.apply(index).totalTasks() > 0 for index in range(executors.size())) == 2
 
 
+def test_a_store_that_has_had_history_removed(spark, store):
+    store.capture(LOGS)
+    store.erase("orders", 300, confirm=True)
+    store.expire("2026-03-04", confirm=True)
+    assert assert_same(*tables(store, spark, "orders"), "versions")
+
+
 def test_names_and_text_stay_as_they_are(spark, script):
     names = ["${system:java.home}", "a``b.c", "it's \\ {t0}", "_metadata", "file_index", "é", "x__c3a9"]
     script.run(
