@@ -11,6 +11,7 @@ from cdckit.api.pairing import Pairing
 from cdckit.model.checkup import Check, Checkup, Status
 from cdckit.model.errors import BadQuery, IncompleteHistory, UnknownTable
 from cdckit.model.grid import Grid
+from cdckit.model.schema import Column
 from cdckit.model.selection import Selection
 from cdckit.model.summary import some_of
 from cdckit.query.as_of import exists, rows_at
@@ -90,15 +91,25 @@ def _check(pairing: Pairing, view: View, table: ServerTable, copy: Copy) -> Chec
         return absent
     place = f"at {table.position}" if exact else f"at the store's end, with the server at {table.position}"
     fix = _UNLOGGED if exact else _MOVED_ON
-    if odd := {column.name for column in version.visible}.symmetric_difference(copy.names):
+    masked = {column.name for column in version.columns if column.mask}
+    if odd := masked.union(column.name for column in version.visible).symmetric_difference(copy.names):
         return Check(name, Status.FAILED, f"only one side has the column {some_of(odd)}, {place}", fix)
     output = copy.file.with_suffix(_DIFFERENCES)
-    counts = compare(view, version, rows, copy, version.visible, output, retyped=source.assumed)
+    columns = [column for column in version.visible if column.id in version.key or not _hash_may_differ(column)]
+    copy = copy.as_stored(version, view.contents.settings.rules)
+    counts = compare(view, version, rows, copy, columns, output, retyped=source.assumed)
+    if left_out := masked.difference(column.name for column in columns):
+        place += f", leaving out the masked {some_of(left_out)}"
     size = f"{copy.rows:,} row{'s' * (copy.rows != 1)}"
     if not counts:
         return Check(name, Status.OK, f"{size}, equal {place}")
     differing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     return Check(name, Status.FAILED, f"{differing} against the server's {size}, {place}", fix)
+
+
+def _hash_may_differ(column: Column) -> bool:
+    """The store hashes a JSON patch in place of its document, and a zero date as it was written."""
+    return bool(column.mask) and column.native.type in ("json", "date", "datetime", "timestamp")
 
 
 def _only_in_store(

@@ -3,13 +3,13 @@
 import os
 import sys
 
-from cdckit.cli import analyses, outputs, reading, syncing, upkeep, writing
+from cdckit.cli import analyses, checking, outputs, reading, syncing, upkeep, writing
 from cdckit.cli.shared import app
 from cdckit.model.errors import Error
 
 __all__ = ["app", "main"]
 
-_HELP_ORDER = [module.__name__ for module in (writing, reading, analyses, outputs, syncing, upkeep)]
+_HELP_ORDER = [module.__name__ for module in (writing, reading, analyses, outputs, syncing, checking, upkeep)]
 app.registered_commands.sort(key=lambda command: _HELP_ORDER.index(command.callback.__module__))
 
 

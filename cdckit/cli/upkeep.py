@@ -51,16 +51,6 @@ def erase(store: StorePath, table: TableName, key: Key, confirm: _Confirm = Fals
     _remove(lambda confirmed: opened.erase(table, key[0] if len(key) == 1 else tuple(key), confirm=confirmed), confirm)
 
 
-@app.command()
-def verify(store: StorePath) -> None:
-    """Check a store's files against its catalog, and each before-image against the state before it.
-
-    cdckit verify shop.cdc
-    """
-    print(checkup := existing(store).verify())
-    raise typer.Exit(not checkup.ok)
-
-
 def _remove(remove: Callable[[bool], "Removal"], confirmed: bool) -> None:
     removal = remove(confirmed)
     print(removal.described().text())

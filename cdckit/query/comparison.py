@@ -6,7 +6,7 @@ wide the rows are, and needs no key. Only the rows whose digest does not cancel 
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -20,6 +20,9 @@ from cdckit.query import quoting
 from cdckit.query.cells import Rows
 from cdckit.query.engine import reporting_failures
 from cdckit.query.view import View
+from cdckit.store.erasures import are_erased
+from cdckit.store.hashing import hashed, mask_key
+from cdckit.store.rules import HASH, Rules
 
 MISSING, EXTRA, CHANGED = "missing", "extra", "changed"
 
@@ -36,6 +39,7 @@ class Copy:
     file: Path
     names: Sequence[str]
     rows: int
+    has_erased: bool = False  # a last field marks the rows whose key was once erased from the store
 
     @classmethod
     def of(cls, batches: Iterator[pa.Table], folder: Path, advance: Advance) -> "Copy":
@@ -53,6 +57,28 @@ class Copy:
             raise StoreError(f"{problem}. Set TMPDIR to a folder with room, or verify fewer tables at once.") from None
         return cls(file, first.column_names, rows)
 
+    def as_stored(self, version: Version, rules: Rules) -> "Copy":
+        """With the store's masks, so that the two can be equal and no difference shows what the store must not."""
+        masked = {column.name for column in version.columns if column.mask == HASH}
+        erased = bool(version.key) and any(version.name in erasure.names for erasure in rules.erasures)
+        if not (masked or erased):
+            return self
+        key = mask_key(rules.key_print) if masked else b""
+
+        def converted(batch: pa.RecordBatch) -> pa.Table:
+            named = zip(self.names, batch.columns, strict=True)
+            columns = {name: hashed(values, key) if name in masked else values for name, values in named}
+            marks = (
+                [are_erased(rules, version.name, [columns[n] for n in version.key_names], ever=True)] if erased else []
+            )
+            return pa.table([*columns.values(), *marks], [*self.names, *["erased"] * erased])
+
+        with pq.ParquetFile(self.file) as file:
+            empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
+            copy = Copy.of(map(converted, chain([empty], file.iter_batches())), self.file.parent, lambda rows: None)
+        copy.file.replace(self.file)
+        return replace(self, has_erased=erased)
+
 
 def compare(
     view: View, version: Version, rows: Rows, copy: Copy, columns: Sequence[Column], output: Path, *, retyped: bool
@@ -63,7 +89,7 @@ def compare(
     """
     file = view.read(str(copy.file))
     described = view.relation(f"FROM {file}")
-    types = dict(zip(copy.names, zip(described.columns, map(str, described.types), strict=True), strict=True))
+    types = dict(zip(copy.names, zip(described.columns, map(str, described.types), strict=True), strict=False))
     ours, theirs = [], []
     for column in columns:
         (field, type), value = types[column.name], rows.cells[column.id].value
@@ -72,6 +98,11 @@ def compare(
         else:
             ours.append(_text(value, column, retyped))
         theirs.append(_text(field, column, retyped))
+    places = {column.id: place for place, column in enumerate(columns)}
+    key = [places[column_id] for column_id in version.key] if places.keys() >= set(version.key) else []
+    if copy.has_erased:  # unless the key has been given to a new row since
+        their_key, our_key = (", ".join(texts[place] for place in key) for texts in (theirs, ours))
+        file = f"{file} WHERE NOT f{len(copy.names)} OR [{their_key}] IN (SELECT [{our_key}] FROM ({rows.sql}))"
     store, server = _digested(ours, f"({rows.sql})"), _digested(theirs, file)
     signed = f"SELECT digest, 1 AS sign FROM {store} UNION ALL SELECT digest, -1 FROM {server}"
     counted = f"SELECT digest, sum(sign)::BIGINT AS surplus FROM ({signed}) GROUP BY digest"
@@ -79,8 +110,6 @@ def compare(
     _write(view, f"SELECT digest::VARCHAR AS digest, surplus FROM ({counted}) WHERE surplus <> 0", surplus)
     if not view.fetch(f"FROM {view.read(str(surplus))} LIMIT 1"):
         return {}
-    places = {column.id: place for place, column in enumerate(columns)}
-    key = [places[column_id] for column_id in version.key] if places.keys() >= set(version.key) else []
     sides = [
         f"(SELECT cells FROM {side} AS side JOIN (FROM {view.read(str(surplus))} WHERE {sign} * surplus > 0) AS odd "
         "ON side.digest = odd.digest::UHUGEINT QUALIFY row_number() OVER (PARTITION BY side.digest) <= abs(surplus))"
