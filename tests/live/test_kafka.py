@@ -10,6 +10,7 @@ import pytest
 import cdckit
 from cdckit.sources.kafka.settings import Settings
 from cdckit.sources.live.address import Address
+from cdckit.sources.live.session import Session
 from tests.feeds.writing import event, hlc, in_mysql, in_postgres, moment, ops, rows
 from tests.live.brokers import Broker, SchemaRegistry
 from tests.live.feeding import Model, count, stored_bytes
@@ -85,6 +86,19 @@ def test_offsets_lost_to_retention_are_a_gap_until_a_snapshot(broker, store):
     late.capture(f"{broker.url}/s.d.t")
     with pytest.raises(cdckit.IncompleteHistory, match="past offset 0"):
         ids(late, at=moment(11))
+
+
+def test_a_topic_that_is_read_in_part_does_not_pass_for_whole(broker, store, monkeypatch):
+    broker.send("s.d.t", [change(second, "c", second) for second in range(1, 7)])
+    with monkeypatch.context() as patch:
+        patch.setattr("cdckit.sources.kafka.capture.COMMIT_BYTES", 1)
+        patch.setattr("cdckit.sources.kafka.topics._BATCH", 2)
+        patch.setattr(Session, "committed", lambda session, **_: count(store) and session.stop())
+        store.capture(f"{broker.url}/s.d.t")
+    with pytest.raises(cdckit.IncompleteHistory, match="not yet read to the end"):
+        ids(store)
+    store.capture(f"{broker.url}/s.d.t")
+    assert ids(store) == [1, 2, 3, 4, 5, 6]
 
 
 def test_equal_rows_of_a_snapshot_add_up_over_captures(broker, store):

@@ -77,6 +77,7 @@ class _Follower:
                 self._level(tables, now)
                 self._feed(tables, None if session.follow else max(now, *state.cursors.values()))
             except _Rescan:
+                self._shapes.clear()  # some were not committed
                 continue
             if not session.follow:
                 return

@@ -22,6 +22,7 @@ from cdckit.sources.feeds.messages import (
     ARRIVAL,
     CHANGEFEED,
     DEBEZIUM,
+    Backlog,
     Feed,
     Finding,
     Loss,
@@ -136,6 +137,11 @@ class FeedCapture:
                     case Watch():
                         self._tables.add(finding.table)
                         self._source(finding.feed).watch(finding)
+                    case Backlog(topics, channels):
+                        for known, source in self._sources.items():
+                            backlog = [*(each for each in source.facts.backlog if each.topic not in topics), *channels]
+                            if backlog != source.facts.backlog:
+                                self._source(known).facts.backlog = backlog
                     case Loss():
                         for known in self._sources:
                             self._source(known).facts.add_loss(finding)

@@ -120,6 +120,7 @@ class Facts(Struct):
     strangers: dict[str, int | None] = {}  # what each search for rows that the feed never showed has found
     last_marks: dict[str, int] = {}  # by partition
     holes: list[Hole] = []
+    backlog: list[Channel] = []
 
     def table(self, name: str) -> TableFacts:
         return self.tables.setdefault(name, TableFacts())
@@ -149,13 +150,16 @@ class Facts(Struct):
             if hole.before is None and (hole.loss.topic, hole.loss.partition) == (channel.topic, channel.partition):
                 hole.before = max(first, hole.after)
 
+    def read_through(self, channel: Channel) -> int:
+        """The first commit that a partition's unread records may be of."""
+        if self.feed.identity == f"Debezium {channel.topic}":  # the schema-change topic
+            return max((statement.mark for statement in self.statements), default=0)
+        if channel.label in self.resolved:  # a changefeed's partition is in order only up to there
+            return self.resolved[channel.label] * 1000 + 1000
+        return self.last_marks.get(channel.label, 0)
+
     def add_loss(self, loss: Loss) -> None:
-        """A changefeed's partition is in order only up to its resolved time."""
-        label = Channel(loss.topic, partition=loss.partition).label
-        after = self.resolved[label] * 1000 + 1000 if label in self.resolved else self.last_marks.get(label, 0)
-        if self.feed.identity == f"Debezium {loss.topic}":
-            after = max((statement.mark for statement in self.statements), default=0)
-        self.holes.append(Hole(loss, after))
+        self.holes.append(Hole(loss, self.read_through(Channel(loss.topic, partition=loss.partition))))
 
     def add_channels(self, channels: Iterable[Channel]) -> None:
         if numbered := [channel for channel in channels if channel.first_offset >= 0]:

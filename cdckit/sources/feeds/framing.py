@@ -11,9 +11,10 @@ from cdckit.model.buffers import allocate, from_strings, to_strings
 from cdckit.model.jit import Bytes, Ints
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import PADDING
-from cdckit.sources.feeds.nodes import PROBLEMS, Json, Malformed, Parser
+from cdckit.sources.feeds.nodes import PROBLEMS, Json, Malformed
 from cdckit.sources.feeds.readings import TAIL, Reading
 from cdckit.sources.feeds.records import Channel, Labels, Records
+from cdckit.sources.feeds.walking import Parser
 from cdckit.sources.files import InputFile
 
 BLOCK = 6 << 20  # small enough for the processor's cache

@@ -1,4 +1,4 @@
-"""Doubts from what a live source could not give: Kafka offsets that had expired, and times when no feed ran."""
+"""Doubts from what a live source could not give: Kafka records that are lost or unread, and times when no feed ran."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,10 +23,15 @@ def gaps_of(facts: Facts, chapters: Sequence[Chapter]) -> Iterator[Reason]:
         yield max(start, gap.start), min(end, gap.end), gap.cause, gap.remedy
     topics = {topic for table in tables for topic, _, _ in table.streams}
     scan = tables[0].snapshots.get(stage.commit if stage.snapshot is None else stage.snapshot)
+
+    def bears(topic: str | None) -> bool:
+        return topic in topics or facts.feed.identity == f"Debezium {topic}"
+
+    if unread := [facts.read_through(channel) for channel in facts.backlog if bears(channel.topic)]:
+        yield max(start, seq_of(min(unread))), end, "its topic is not yet read to the end", "Let the capture catch up."
     for hole in facts.holes:
         loss = hole.loss
-        holds_ddl = facts.feed.identity == f"Debezium {loss.topic}"
         # A snapshot that began among the lost records lacks rows.
         follows = hole.before is not None and stage.commit > hole.before
-        if (loss.topic in topics or holds_ddl) and not (follows or (scan and (scan.ts or 0) > loss.noticed)):
+        if bears(loss.topic) and not (follows or (scan and (scan.ts or 0) > loss.noticed)):
             yield max(start, seq_of(hole.after)), end, loss.cause, _REMEDIES[facts.feed.kind]

@@ -134,6 +134,13 @@ class Loss(Struct, frozen=True):
         )
 
 
+class Backlog(NamedTuple):
+    """The partitions of these topics that are known to hold records that have not been read."""
+
+    topics: set[str]
+    channels: list[Channel]
+
+
 class Gap(Struct, frozen=True):
     """Seqs at which a table was not watched. It replaces any gap with the same start."""
 
@@ -223,7 +230,7 @@ class Messages:
             self.fields[value], self.fields[state] = literals.slice(at * rows, rows), all_states.slice(at * rows, rows)
 
 
-Finding = Messages | Notice | Progress | Loss | Watch
+Finding = Messages | Notice | Progress | Loss | Backlog | Watch
 
 # Traits of a table
 FULL_BEFORE = "an update carried its whole old row"

@@ -5,20 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cdckit.model.buffers import allocate, from_strings, little
-from cdckit.model.jit import Bytes, Ints, kernel
+from cdckit.model.buffers import allocate, from_strings
+from cdckit.model.jit import Bytes, Ints
 from cdckit.sources.feeds import spans
 from cdckit.sources.feeds import tape as tp
 from cdckit.sources.feeds.arrays import EVERY, PADDING, Mask, Rows, Unreadable, groups_of, mask_of, transcode
-from cdckit.sources.feeds.spans import mix
-from cdckit.sources.feeds.tape import END, KIND, NAME, NAME_END, NEXT, START, Tape
+from cdckit.sources.feeds.tape import START, Tape
+from cdckit.sources.feeds.walking import Parser, describe, list_children, survey
 
 PROBLEMS = {
     tp.INVALID: "this record is not valid JSON",
@@ -27,10 +27,6 @@ PROBLEMS = {
     tp.TOO_DEEP: f"this record nests deeper than the limit of {tp.DEEPEST:,} levels",
 }
 
-_AHEAD = 32
-
-_Result = TypeVar("_Result")
-
 
 class Malformed(Exception):
     """A record that cannot be used. Whoever gave it its arrival number can tell where it came from."""
@@ -38,67 +34,6 @@ class Malformed(Exception):
     def __init__(self, problem: str, arrival: int, remedy: str = "") -> None:
         super().__init__(f"{problem}. {remedy or 'Correct or remove it, and capture again.'}")
         self.problem, self.arrival, self.remedy = problem, int(arrival), remedy
-
-
-@kernel
-def _describe(tape: Tape, nodes: Ints, starts: Ints, ends: Ints, kinds: Bytes) -> None:
-    for index in range(len(nodes)):
-        node = nodes[index]
-        starts[index], ends[index], kinds[index] = tape[node, START], tape[node, END], tape[node, KIND]
-
-
-@kernel
-def _survey(data: Bytes, tape: Tape, nodes: Ints, counts: Ints, patterns: Ints) -> None:
-    """How many children each value has, and a hash of their names."""
-    for index in range(len(nodes)):
-        if not index % _AHEAD:  # one table's values lie far apart, and reads that wait on nothing are fetched together
-            for later in range(index, min(index + _AHEAD, len(nodes))):
-                first, last = nodes[later], max(tape[nodes[later], NEXT] - 1, 0)
-                middle, start, end = (first + last) >> 1, tape[first, START], tape[first, END]
-                counts[later] = (
-                    tape[middle, KIND] + tape[last, KIND] + data[start] + data[(start + end) >> 1] + data[end]
-                )
-        child, stop, count, pattern = nodes[index] + 1, tape[nodes[index], NEXT], 0, 0
-        while child < stop:
-            at, end = int(np.int64(tape[child, NAME])), tape[child, NAME_END]
-            while at < end:  # only the sum waits on the word before, so the processor can run ahead
-                pattern = pattern * 0x100000001B3 + mix(end - at, little(data, at, min(end - at, 8)))
-                at += 8
-            child, count = tape[child, NEXT], count + 1
-        counts[index], patterns[index] = count, pattern
-
-
-@kernel
-def _children(tape: Tape, nodes: Ints, firsts: Ints, stride: int, children: Ints) -> None:
-    for index in range(len(nodes)):
-        child, stop, to = nodes[index] + 1, tape[nodes[index], NEXT], firsts[index]
-        while child < stop:
-            children[to] = child
-            child, to = tape[child, NEXT], to + stride
-
-
-class Parser:
-    """The room that the parsing kernels need for one buffer of text."""
-
-    def __init__(self, size: int) -> None:
-        self._most = size // 2 + 16
-        self.tape = self._tape(size // 12 + 16)
-        self.tape[0] = 0
-        self.stack, self.schemas = np.empty(tp.DEEPEST, np.int64), np.zeros(2 * tp.SCHEMAS_KEPT + 1, np.int64)
-
-    @staticmethod
-    def _tape(rows: int) -> Tape:
-        return allocate(rows * 24).view(np.int32).reshape(rows, 6)
-
-    def run(self, parse: Callable[[], _Result]) -> _Result:
-        """Text that is denser than usual overruns the tape, and gets a longer one."""
-        try:
-            return parse()
-        except IndexError:
-            short, self.tape = self.tape, self._tape(self._most)
-            self.tape[: len(short)] = short
-            self.schemas[0] = 0
-            return parse()
 
 
 @lru_cache(maxsize=4096)
@@ -160,7 +95,7 @@ class Json:
         if self._found is None:  # cached_property would hold one lock for all threads
             count = len(self.nodes)
             self._found = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.uint8)
-            _describe(self.tape, self.nodes, *self._found)
+            describe(self.tape, self.nodes, *self._found)
         return self._found
 
     @property
@@ -200,7 +135,7 @@ class Json:
 
     def _surveyed(self) -> tuple[Ints, Ints]:
         counts, patterns = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
-        _survey(self.data, self.tape, self.nodes, counts, patterns)
+        survey(self.data, self.tape, self.nodes, counts, patterns)
         return counts, patterns
 
     def groups(self) -> Iterator[tuple[Rows, "Members"]]:
@@ -210,7 +145,7 @@ class Json:
         for rows in groups_of(patterns):
             group = objects[rows]
             children = np.empty((counts[rows][0], len(group)), np.int64)
-            _children(self.tape, group.nodes, np.arange(len(group)), len(group), children.reshape(-1))
+            list_children(self.tape, group.nodes, np.arange(len(group)), len(group), children.reshape(-1))
             members = Members(group)
             for nodes, (start, end) in zip(children, self.tape[children[:, 0], :START].tolist(), strict=True):
                 members[_load(bytes(text[start:end]))] = Json(self.data, self.tape, nodes, group.arrivals)
@@ -232,7 +167,7 @@ class Json:
         arrays = self.where(self.kinds == tp.ARRAY)
         counts, _ = arrays._surveyed()
         children = np.empty(counts.sum(), np.int64)
-        _children(self.tape, arrays.nodes, np.cumsum(counts) - counts, 1, children)
+        list_children(self.tape, arrays.nodes, np.cumsum(counts) - counts, 1, children)
         within = self.tape[children, START] - np.repeat(self.starts, counts)
         return Json(self.data, self.tape, children, np.repeat(self.arrivals, counts) + within), counts
 

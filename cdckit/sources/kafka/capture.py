@@ -17,7 +17,7 @@ from cdckit.sources.feeds.framing import BLOCK, parse_checked
 from cdckit.sources.feeds.inputs import Job
 from cdckit.sources.feeds.intake import Intake
 from cdckit.sources.feeds.kcat import only_structured
-from cdckit.sources.feeds.messages import Finding, Loss
+from cdckit.sources.feeds.messages import Backlog, Finding, Loss
 from cdckit.sources.feeds.nodes import Malformed
 from cdckit.sources.feeds.records import Channel, Labels, Records
 from cdckit.sources.feeds.routing import decode
@@ -85,8 +85,7 @@ class _Reader:
         listed = time.monotonic()
         while not session.stopping and (session.follow or self._behind):
             records, ends = self._topics.read(_POLL_SECONDS)
-            if records or ends:
-                self._commit(records, ends)
+            self._commit(records, ends)
             if time.monotonic() > listed + RELIST_SECONDS:
                 if self._topics.listed()[1] != self._partitions and session.follow:
                     return False
@@ -123,17 +122,16 @@ class _Reader:
                 self._behind[partition] = high
         session.connected()
         self._topics.assign({partition: state.places[str(partition)].next for partition in self._partitions})
-        self._intake.commit([partial(list, losses)], self._blame, state)
+        found: list[Finding] = [*losses, *([] if self._behind else [self._backlog()])]
+        self._intake.commit([partial(list, found)], self._blame, state)
         for loss in losses:
             session.announce(f"{loss.cause}. That is recorded as a gap.")
         session.committed(caught_up=not self._behind)
 
     def _commit(self, records: list[Any], ends: dict[Partition, int]) -> None:
         places = self._state.places
-        if not records and all(end <= places[str(partition)].next for partition, end in ends.items()):
-            if not self._behind.keys().isdisjoint(ends):
-                self._pass(ends)
-                self._session.committed(caught_up=not self._behind)
+        moved = any(end > places[str(partition)].next or partition in self._behind for partition, end in ends.items())
+        if not records and not moved:
             return
         self._blocks = []
         self._intake.commit(self._jobs(records, ends), self._blame, self._state)
@@ -155,6 +153,11 @@ class _Reader:
             if not (records or ends):
                 break
         self._pass(all_ends)
+        yield partial(list, [self._backlog()])
+
+    def _backlog(self) -> Backlog:
+        unread = [Channel(topic, partition=number) for topic, number in self._behind]
+        return Backlog({topic for topic, _ in self._partitions}, unread)
 
     def _pass(self, ends: dict[Partition, int]) -> None:
         """A transaction's markers take offsets too. What an open one holds back does not count as there."""
