@@ -1,5 +1,6 @@
 """Bring a store and a server to the same position."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -39,6 +40,8 @@ class Pairing:
         found: Counterpart | None = self._transport.counterpart(catalog, self.address)
         self._found = found if found and name in (None, sources[found.source].name) else None
         self._options = self._found and self._found.options
+        if self._found and self._found.any_database:
+            self._url = re.sub(r"^([^/]*//[^/?]*)[^?]*", r"\1", url)
         named = [id for id, source in sources.items() if source.name == name or (name is None and len(sources) == 1)]
         if not (ids := [self._found.source] if self._found else named):
             names = some_of(source.name for source in sources.values() if source.name) or "none has a name"

@@ -124,6 +124,18 @@ def test_a_table_that_awaits_a_snapshot_is_read_again(server, store):
 
 
 @on_one
+def test_one_database_of_several(server, store):
+    run(server, "CREATE DATABASE beside", "CREATE TABLE beside.t (n INT)", "CREATE TABLE t (n INT)")
+    try:
+        store.capture(server.url(), include="beside.*,dumped.*")
+        run(server, "INSERT INTO beside.t VALUES (1)")
+        assert [check.name for check in store.verify(server.url("dumped")).checks] == ["dumped.t"]
+        assert store.table("beside.t").as_of().fetchall() == [(1,)]
+    finally:
+        run(server, "DROP DATABASE beside")
+
+
+@on_one
 def test_no_difference_shows_what_is_masked_or_erased(server, store, monkeypatch):
     monkeypatch.setenv("CDCKIT_MASK_KEY", "a key that is long enough")
     run(

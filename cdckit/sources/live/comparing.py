@@ -34,6 +34,7 @@ class Counterpart(NamedTuple):
 
     source: int
     options: Options | None  # with which to catch up; None if it has never been captured from the server itself
+    any_database: bool = False  # the options name their databases, so the URL's must not narrow them
 
 
 def server_with(function: str, url: str, call: str) -> tuple[Address, ModuleType]:

@@ -49,7 +49,9 @@ def counterpart(catalog: Catalog, address: Address) -> Counterpart | None:
             state = saved_state(catalog, source)
             entry = on_same_server(source, state, server, server.files()) if state.files else None
             if state.contact and (entry or state.contact.address == server.contact.address):
-                return Counterpart(source.id, Options(source.name, selection=state.contact.selection))
+                return Counterpart(
+                    source.id, Options(source.name, selection=state.contact.selection), any_database=True
+                )
             if entry and not entry.new_log:
                 return Counterpart(source.id, None)
     return None
