@@ -1,11 +1,13 @@
 import datetime as dt
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import cdckit
+from tests.conformance import run_case
 from tests.feeds.writing import START, hlc, keyed, message, moment, ops, rows
 
 SCHEMA = (
@@ -141,3 +143,9 @@ def test_a_family_with_no_columns_still_keeps_its_row(store, save):
     sent = [message(1, 1, {}, "t.one"), message(1, 1, {"b": 2}, "t.two"), message(2, 1, None, "t.two")]
     store.capture(save([*sent, message(2, 2, None, "t.one")]), key="id")
     assert rows(store, "t") == [{"id": 1, "b": None}]
+
+
+@pytest.mark.parametrize("case", ["parquet", "bare-envelope"])
+def test_the_nulls_that_fill_a_delete_are_not_the_rows_values(store, case):
+    run_case(Path(__file__).parents[1] / "cases" / "changefeed" / case, store)
+    assert store.verify().ok

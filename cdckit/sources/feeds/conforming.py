@@ -80,6 +80,9 @@ class Conformer:
         deletes = ops == changes.DELETE
         if layout.fillers:
             states[np.flatnonzero(deletes)[:, None], mine] = ABSENT
+        if (hollow := deletes & is_one_of(actions, ms.ERASE, ms.BARE)).any():  # Parquet and bare rows fill with NULL
+            for position in mine:
+                states[hollow & ~present(cells[layout.names[position]][0]), position] = ABSENT
         if family and layout.markers:
             ops = np.where(deletes, changes.CLEAR, changes.UPSERT).astype(np.int8)
             self._mark(family, deletes, mine, cells, states)
@@ -203,6 +206,7 @@ def as_messages(
             position, stored_as = layout.names.index(name), layout.fields[name]
             sent = states[:, position].copy()
             sent[(numbers(rows[ms.ACTION]) == ms.DELETE) & layout.fillers & present(values[stored_as.value])] = SAME
+            sent[(numbers(rows[ms.ACTION]) == ms.BARE) & (sent == ABSENT)] = ASSIGNED  # it may be a row after all
             cell = Cell(values[stored_as.value], arrow(sent), values.get(stored_as.old) if CHANGED in sent else None)
             fields |= {field: part for field, part in zip(cell_fields(source), cell, strict=True) if part is not None}
             typed.append((source, layout.columns[position][1]))

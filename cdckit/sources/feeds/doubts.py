@@ -1,6 +1,6 @@
 """Where a feed does not give a table's state, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from cdckit.sources.feeds.spool import Spool
 from cdckit.sources.feeds.strangers import Search
 from cdckit.sources.feeds.versions import Chapter, History
 from cdckit.sources.feeds.withheld import Withheld
+from cdckit.store.catalog import Contents
 from cdckit.store.writer import Writer
 
 _PASS_KEY = "Capture again and pass key (--key), or a schema with the primary key."
@@ -23,29 +24,39 @@ _REMEDIES = {
 
 
 @dataclass
+class Memory:
+    """What one commit leaves for the next. Both are by a generation's table and start."""
+
+    searches: dict[tuple[str, int], Search] = field(default_factory=dict)
+    reasons: dict[tuple[str, int], list[Reason]] = field(default_factory=dict)
+
+
+@dataclass
 class Doubter:
     facts: Facts
     source: Source  # with its span
     writer: Writer
     spool: Spool
-    searches: dict[tuple[str, int], Search] | None  # by table and start, where they are kept for the next commit
-    searched: dict[str, int | None] = field(default_factory=dict)
+    memory: Memory | None
     _first_changes: dict[str, int] = field(default_factory=dict)  # by table
+    _ends_matter: bool = False  # the reasons at hand depend on how far the whole source has come
 
-    def doubts(self, history: History) -> list[Doubt]:
-        found = []
+    def doubts(self, history: History, changed: Collection[str]) -> list[Doubt]:
+        found, known = [], self.memory.reasons if self.memory else {}
         for chapter in (each for chapters in history.lives.values() for each in chapters if each.segments):
-            self._first_changes[chapter.table] = min(
-                self._first_changes.get(chapter.table, NEVER), chapter.segments[0].first
-            )
+            earliest = self._first_changes.get(chapter.table, NEVER)
+            self._first_changes[chapter.table] = min(earliest, chapter.segments[0].first)
         for table_id, chapters in history.lives.items():
             starts = [index for index, chapter in enumerate(chapters) if chapter.version.begins_empty]
             for start, stop in zip(starts, [*starts[1:], len(chapters)], strict=True):
-                following = chapters[stop] if stop < len(chapters) else None
-                generation = chapters[start:stop]
-                reasons = [*self._of_generation(generation, following), *gaps_of(self.facts, generation)]
-                found += [Doubt(table_id, *reason) for reason in reasons if reason[0] < reason[1]]
-        self.facts.strangers = self.searched
+                generation, name = chapters[start:stop], (chapters[start].table, chapters[start].version.start)
+                reasons, self._ends_matter = known.pop(name, None), False
+                if reasons is None or any(chapter.table in changed for chapter in chapters):
+                    reasons = list(self._of_generation(generation, chapters[stop] if stop < len(chapters) else None))
+                if not self._ends_matter:
+                    known[name] = reasons
+                every = (*reasons, *gaps_of(self.facts, generation))
+                found += [Doubt(table_id, *reason) for reason in every if reason[0] < reason[1]]
         return found
 
     def _unit_start(self, seq: int) -> int:
@@ -54,7 +65,7 @@ class Doubter:
     def _of_generation(self, chapters: list[Chapter], following: Chapter | None) -> Iterator[Reason]:
         stage, start, end = chapters[0].stage, chapters[0].version.start, chapters[-1].version.end
         notes = [marks_of(segment) for chapter in chapters for segment in chapter.segments]
-        again, withheld = _REMEDIES[self.facts.feed.kind], Withheld(self.writer, self.source, chapters)
+        again, withheld = _REMEDIES[self.facts.feed.kind], Withheld(self.writer, self._contents, self.source, chapters)
         silent = not notes and not withheld.base
 
         def first(mark: Mark) -> int | None:
@@ -74,6 +85,7 @@ class Doubter:
             yield guessed, end, cause, "Give a schema with a NOT NULL column, or use envelope=wrapped."
         if (untimed := first(Mark.UNTIMED)) is not None:
             cause = "some deletes have no timestamp or position, so only the latest state is known"
+            self._ends_matter = True
             latest = self._unit_start(self.source.spans[-1].end) + self.source.unit - 1
             yield untimed, min(end, latest), cause, "Leave the point out, or use a feed that sends deletes as events."
         for chapter in chapters:
@@ -113,10 +125,15 @@ class Doubter:
         snapshot = tables[chapters[0].table].snapshots.get(mark) if mark is not None else None
         if snapshot is None or not snapshot.firsts or snapshot.lasts:
             return False
+        self._ends_matter = True
         closed = any(other.lasts for table in tables.values() for at, other in table.snapshots.items() if at == mark)
         last = max((segment.last for chapter in chapters for segment in chapter.segments), default=0)
         nothing_since = last // STEPS == chapters[0].stage.commit
         return not closed and nothing_since and (chapters[-1].version.end != NEVER or last >= self.source.spans[-1].end)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return self.writer.catalog.contents()
 
     @cached_property
     def _first_offsets(self) -> dict[Stream, int]:
@@ -133,11 +150,10 @@ class Doubter:
         segments = [segment for chapter in chapters for segment in chapter.segments]
         layouts = sorted({note_of(segment).layout for segment in segments})
         generation = chapters[0].table, chapters[0].version.start
-        name = repr((*generation, segments[-1].last, sum(segment.rows for segment in segments), layouts))
-        if name not in self.facts.strangers:
+        name, gist = repr(generation), repr((segments[-1].last, sum(segment.rows for segment in segments), layouts))
+        if self.facts.strangers.get(name, [None])[0] != gist:
             self.spool.tidy()
-            search = Search() if self.searches is None else self.searches.setdefault(generation, Search())
+            search = self.memory.searches.setdefault(generation, Search()) if self.memory else Search()
             epochs = [(chapter.stage.layout, chapter.segments) for chapter in withheld.chapters]
-            self.facts.strangers[name] = search.first_stranger(epochs, self.writer, self.spool, withheld)
-        self.searched[name] = self.facts.strangers[name]
-        return self.searched[name]
+            self.facts.strangers[name] = gist, search.first_stranger(epochs, self.writer, self.spool, withheld)
+        return self.facts.strangers[name][1]

@@ -117,7 +117,7 @@ class Facts(Struct):
     resolved: dict[str, int] = {}  # by partition
     first_offsets: list[tuple[Stream, int]] = []
     layouts: list[Layout] = []
-    strangers: dict[str, int | None] = {}  # what each search for rows that the feed never showed has found
+    strangers: dict[str, tuple[str, int | None]] = {}  # by generation: what was searched for unseen rows, and the first
     last_marks: dict[str, int] = {}  # by partition
     holes: list[Hole] = []
     backlog: list[Channel] = []

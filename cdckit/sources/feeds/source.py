@@ -19,14 +19,13 @@ from cdckit.sources.feeds import placing
 from cdckit.sources.feeds.appending import Stored
 from cdckit.sources.feeds.create_table import read_tables
 from cdckit.sources.feeds.declared import Declared, look_up
-from cdckit.sources.feeds.doubts import Doubter
+from cdckit.sources.feeds.doubts import Doubter, Memory
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.layout import Marks, marks_of
 from cdckit.sources.feeds.messages import Dialect, Feed, Gap, Messages, Notice, Ordering, Snapshot, Watch
 from cdckit.sources.feeds.placing import Placer
 from cdckit.sources.feeds.spool import Held, Spool
 from cdckit.sources.feeds.stages import Stage
-from cdckit.sources.feeds.strangers import Search
 from cdckit.sources.feeds.tables import Batch, Shelving, TableUpdate
 from cdckit.sources.feeds.versions import History, history_of, widens
 from cdckit.sources.mysql.schema_file import read_schema
@@ -51,7 +50,7 @@ class FeedSource:
         self._effects: tuple[object, dict[str, list[ddl.Effect]]] = None, {}
         self._history = History()
         self._stored: dict[str, Stored] = {}
-        self._searches: dict[tuple[str, int], Search] = {}
+        self._memory = Memory()
 
     @classmethod
     def new(cls, id: int, feed: Feed, name: str | None) -> "FeedSource":
@@ -137,8 +136,8 @@ class FeedSource:
                 summary.tables[self._prefix + name].update(+added)
         history = self._history = history_of(self.facts, plans, self._segments, self._prefix, self._history)
         self.source = self._described(history)
-        doubter = Doubter(self.facts, self.source, writer, spool, self._searches if live else None)
-        self.source = replace(self.source, doubts=tuple(doubter.doubts(history)))
+        doubter = Doubter(self.facts, self.source, writer, spool, self._memory if live else None)
+        self.source = replace(self.source, doubts=tuple(doubter.doubts(history, set(due))))
         unnamed = {v.name for v in self.source.versions if any(v.columns[p].hidden for p in v.key_positions)}
         if unnamed:
             summary.notes.append(f"The feed does not name the key of {some_of(unnamed)}. Pass key (--key) to see it.")

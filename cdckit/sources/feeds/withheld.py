@@ -12,14 +12,15 @@ from cdckit.sources.feeds.arrays import Mask, whole
 from cdckit.sources.feeds.codecs import arrow_type
 from cdckit.sources.feeds.layout import Layout
 from cdckit.sources.feeds.versions import Chapter
+from cdckit.store.catalog import Contents
 from cdckit.store.erasures import are_erased
 from cdckit.store.segments import BASE
 from cdckit.store.writer import Writer
 
 
 class Withheld:
-    def __init__(self, writer: Writer, source: Source, generation: Sequence[Chapter]) -> None:
-        self._writer, self._source, self._contents = writer, source, writer.catalog.contents()
+    def __init__(self, writer: Writer, contents: Contents, source: Source, generation: Sequence[Chapter]) -> None:
+        self._writer, self._source, self._contents = writer, source, contents
         expiry = self._contents.settings.rules.expiries.get(source.id)
         self._horizon = expiry.horizon.seq if expiry else -1
         names = (each.version.name for each in generation if each.version.start <= self._horizon < each.version.end)
