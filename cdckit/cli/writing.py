@@ -67,6 +67,19 @@ def capture(
 
 
 @app.command()
+def setup(
+    url: Annotated[str, typer.Argument(help="postgresql://user@host/database or yugabytedb://...")],
+    apply: Annotated[bool, typer.Option("--apply", help="Run the SQL.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Undo it now, and drop the captures' slots.")] = False,
+) -> None:
+    """Print the SQL that prepares a PostgreSQL or YugabyteDB database for capture.
+
+    cdckit setup postgresql://postgres@db.example.com/shop --apply
+    """
+    print(cdckit.setup(url, apply=apply, remove=remove))
+
+
+@app.command()
 def optimize(store: StorePath) -> None:
     """Merge small files and build checkpoints, for quicker answers.
 

@@ -13,15 +13,14 @@ from tests.programs import install
 from tests.servers import HOST, _free_port
 
 USER = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+SHARED_CACHE = Path("/var/cache/cdckit-dev") if USER else None  # root's own is closed to that user
 SETTINGS = {"wal_level": "logical", "fsync": "off", "max_replication_slots": 40, "max_wal_senders": 20}
 
 
 def programs(version="18"):
-    """Root's own cache is closed to the user that runs the server."""
-    folder = Path("/var/cache/cdckit-dev") if USER else None
-    if folder:
-        folder.mkdir(exist_ok=True)
-    return install(f"postgresql-{version}", [f"postgresql {version}.*"], folder) / "bin"
+    if SHARED_CACHE:
+        SHARED_CACHE.mkdir(exist_ok=True)
+    return install(f"postgresql-{version}", [f"postgresql {version}.*"], SHARED_CACHE) / "bin"
 
 
 class Postgres:

@@ -198,6 +198,20 @@ def test_following(db, store):
     assert len(db.slots()) == 1
 
 
+def test_an_open_transaction_holds_up_a_new_snapshot_but_not_the_stream(db, store):
+    db.run("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    store.capture(db.url)
+    with store.capture(db.url, follow=True) as following:
+        with db.connect() as other, other.transaction():
+            other.execute("INSERT INTO u VALUES (0)")
+            db.run("ALTER TABLE t ADD r float8 DEFAULT random()")
+            for count in (1, 2):
+                db.run(f"INSERT INTO u VALUES ({count})")
+                eventually(lambda count=count: following.error or len(store.table("u").as_of().fetchall()) == count)
+        eventually(lambda: following.error or snapshots(store, "t") == 2)
+    assert_current(store, db, "t", "u")
+
+
 def test_undo_puts_the_rows_back(db, store):
     db.run(
         'CREATE SCHEMA "Odd.one"',

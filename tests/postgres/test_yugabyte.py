@@ -77,5 +77,10 @@ def test_a_truncate_that_is_never_sent(yb, bare, store):
     bare.run("TRUNCATE t; INSERT INTO t VALUES (7, 'z', 0)")
     position = yb.commit(yb.relation(T), *yb.resent(T))
     store.capture(yb.url)
+    with pytest.raises(cdckit.IncompleteHistory):
+        store.table(T).as_of(position)
+    bare.run("DELETE FROM t; INSERT INTO t VALUES (8, 'y', 0)")
+    yb.commit(yb.change("D", T, K=[7, UNSENT, UNSENT]), *yb.resent(T))
+    store.capture(yb.url)
     assert_current(store, bare, T)
-    assert rebuilt(store, T, position) == selected(bare, T)
+    assert b"SET LOCAL yb_read_time TO '%d ht'" % yb.commits[-1] in yb.heard

@@ -52,6 +52,7 @@ class Follower:
         self._session, self._server, self._ledger = session, server, ledger
         self._auditor = Auditor(ledger.history, yugabyte=server.yugabyte)
         self._committed_at = time.monotonic()
+        self._awaited_writer: int | None = None
 
     def run(self) -> None:
         """The stream is closed while tables are copied, as the server would not wait that long for its reader."""
@@ -62,9 +63,10 @@ class Follower:
                 if snapshot:
                     self._catch_up(connection, stream, snapshot.moment.position, snapshot)
                 self._follow(connection, stream)
-            if not (due := ledger.due()) or (taken == _MOST_SNAPSHOTS and not session.follow):
+            due = ledger.due()
+            if not session.follow and (not due or taken == _MOST_SNAPSHOTS):
                 return
-            snapshot, taken = ledger.copy(due), taken + 1
+            snapshot, taken, self._awaited_writer = ledger.copy(due), taken + 1, None
 
     @contextmanager
     def _streaming(self) -> Iterator[tuple[Connection, Stream]]:
@@ -94,7 +96,7 @@ class Follower:
             if self._auditor.suspects:
                 continue
             ledger.reach(survey.after.ts)
-            due = ledger.due()
+            due = self._is_snapshot_due()
             ledger.remark(survey)
             self._commit(stream, caught_up=not due)
             if due or not session.follow:
@@ -129,8 +131,19 @@ class Follower:
             if ripe or stream.is_full or stream.is_asked:
                 ledger.take(stream)
                 self._commit(stream, caught_up=True)
-                if ledger.due() and not self._server.yugabyte:
+                if not self._server.yugabyte and self._is_snapshot_due():  # there, the rows may yet be sent
                     return
+
+    def _is_snapshot_due(self) -> bool:
+        """Making a slot waits for the open transactions. While following, the stream goes on until those have ended."""
+        if not self._ledger.due():
+            self._awaited_writer = None
+            return False
+        if not self._session.follow or self._server.yugabyte:
+            return True
+        oldest, following = self._server.writers()
+        self._awaited_writer = self._awaited_writer or following
+        return oldest >= self._awaited_writer
 
     def _stop_if_asked(self, stream: Stream, snapshot: Snapshot | None = None) -> None:
         if self._session.stopping and not snapshot:

@@ -38,7 +38,7 @@ def server_tables(address: Address, wanted: Callable[[str], bool]) -> Generator[
         left: list[int] | None = None
         while left is None or left:
             with server.reading(lambda: None, position=server.now().position) as reader:
-                copier, position = Copier(server, reader, lambda: None), reader.moment.position
+                copier, position = Copier(server, reader, lambda: None, lambda _: None), reader.moment.position
                 tables, left = server.tables(left, on=reader.connection), []
                 for table in (table for table in tables if table.columns and wanted(table.full_name)):
                     tries = [frozenset[str]()]  # the columns to read as text

@@ -25,6 +25,7 @@ _DEFAULTS = {
 _SETTINGS = {
     **SPELLING,
     **dict.fromkeys(("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"), "0"),
+    "plan_cache_mode": "force_generic_plan",
     "row_security": "off",  # a policy must fail the snapshot, not thin it
 }
 _PASSING = ("08", "40", "53", "57", "55006")  # connection, conflict, resources, shutdown, slot in use
@@ -67,8 +68,9 @@ def connect(address: Address, *, replication: bool = False) -> Connection:
     settings = (f"-c {name}={value}" for name, value in _SETTINGS.items())
     parameters["options"] = " ".join([parameters.get("options", os.environ.get("PGOPTIONS", "")), *settings])
     parameters |= {"client_encoding": "UTF8", "replication": "database" if replication else "off"}
+    prepare = None if replication else 1  # planning the catalog's query takes longer than running it
     with reporting_failures(address):
-        return psycopg.connect(psycopg.conninfo.make_conninfo(**parameters), autocommit=True, prepare_threshold=None)
+        return psycopg.connect(psycopg.conninfo.make_conninfo(**parameters), autocommit=True, prepare_threshold=prepare)
 
 
 def run_patiently(connection: Connection, command: str, check: Check) -> list[str]:

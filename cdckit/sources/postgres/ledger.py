@@ -7,8 +7,9 @@ import numpy as np
 
 from cdckit.model.errors import SourceError
 from cdckit.model.points import show_lsn
+from cdckit.model.progress import progress_bar
 from cdckit.model.summary import some_of
-from cdckit.model.timeline import Span, end_of
+from cdckit.model.timeline import Span, end_of, seq_of
 from cdckit.sources.live.session import Session
 from cdckit.sources.postgres.audit import Survey
 from cdckit.sources.postgres.batches import Sink, transaction_list
@@ -36,6 +37,7 @@ class Ledger:
         self._router = Router(self.history, self._sink, server.bases, yugabyte=server.yugabyte)
         self._added: list[Segment] = []
         self._remarks: list[str] = []
+        self._last_snapshot = 0
 
     def close(self) -> None:
         self._sink.close()
@@ -94,17 +96,23 @@ class Ledger:
     def due(self) -> list[int]:
         """The tables that need a snapshot and can have one."""
         oids = [oid for oid, tracked in self.state.tables.items() if tracked.needs_snapshot]
+        if self._server.yugabyte:  # which is read at the stream's position, so that must have moved on
+            seq = seq_of(self.state.position, FIRST_STEP)
+            oids = [oid for oid in oids if self.state.tables[oid].version.start < seq > self._last_snapshot]
         return sorted(set(oids) - self._server.unreadable(oids).keys()) if oids else []
 
     def copy(self, oids: list[int]) -> Snapshot:
         with self._server.reading(self._session.check, position=self.state.position) as reader:
             tables = self._server.tables(oids, on=reader.connection)
-            return self._copy(reader, [table for table in tables if self.history.takes(table)])
+            snapshot = self._copy(reader, [table for table in tables if self.history.takes(table)])
+        self._last_snapshot = snapshot.seq
+        return snapshot
 
     def _copy(self, reader: Reader, tables: list[Table]) -> Snapshot:
         textual = {oid: tracked.textual for oid, tracked in self.state.tables.items()}
-        copier = Copier(self._server, reader, self._session.check)
-        return copier.snapshot(tables, textual, self._sink, self.history.prefix)
+        with progress_bar("snapshot", 0, " rows") as advance:
+            copier = Copier(self._server, reader, self._session.check, advance)
+            return copier.snapshot(tables, textual, self._sink, self.history.prefix)
 
     def take(self, stream: Stream, snapshot: Snapshot | None = None) -> None:
         """Take in the transactions that have ended, and the snapshot at its place among them."""

@@ -93,16 +93,23 @@ class Server:
         )
         return int(found[0][0]) if found else None
 
+    def writers(self) -> tuple[int, int]:
+        """The oldest transaction id that may still be running, and the first that is not yet."""
+        query = "SELECT pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8 FROM pg_current_snapshot() s"
+        [(oldest, following)] = self.ask(query)
+        return oldest, following
+
     def tables(self, oids: Sequence[int] | None = None, *, on: Connection | None = None) -> list[Table]:
-        condition = "true" if oids is None else f"c.oid = ANY ('{{{','.join(map(str, oids))}}}'::oid[])"
+        condition, values = ("true", []) if oids is None else ("c.oid = ANY (%s::oid[])", [list(oids)])
         query = f"SELECT described::text FROM ({describing(condition, yugabyte=self.yugabyte)}) found(described)"
-        return [msgspec.json.decode(text, type=Table) for (text,) in self.ask(query, on=on)]
+        return [msgspec.json.decode(text, type=Table) for (text,) in self.ask(query, *values, on=on)]
 
     def bases(self, types: list[tuple[int, int]]) -> list[Base]:
         rows = self.ask(
             f"SELECT {BASE}::text FROM unnest(%s::oid[], %s::int[]) WITH ORDINALITY given(atttypid, atttypmod, place), "
             "LATERAL (SELECT atttypid, atttypmod, 0 AS attndims) a ORDER BY place",
-            *map(list, zip(*types, strict=True)),
+            [type for type, _ in types],
+            [modifier for _, modifier in types],
         )
         return [msgspec.json.decode(text, type=Base) if text else _UNKNOWN for (text,) in rows]
 

@@ -66,12 +66,24 @@ def _installation(server: Server) -> Setup:
         publishing += [f"ALTER PUBLICATION {PUBLICATION} SET ({options})"] * bool(options)
     else:
         publishing = [f"CREATE PUBLICATION {PUBLICATION} FOR TABLE\n  {listed}" + (options and f"\nWITH ({options})")]
-    statements = [*triggers.disarming(), *triggers.installing(yugabyte=yugabyte), *publishing, *triggers.arming()]
-    statements.append(triggers.RECONSIDERING)
+    statements = [*triggers.disarming(), *_schema(server), *triggers.installing(yugabyte=yugabyte), *publishing]
+    statements += [*triggers.arming(), triggers.RECONSIDERING]
     title = f"{server.address} is set up, with {len(fit):,} table{'s' * (len(fit) != 1)} published."
     plan = Setup(_together(server, statements), title)
     _name_left_out(plan, tables)
     return plan
+
+
+def _schema(server: Server) -> list[str]:
+    """The triggers run its functions with their installer's rights, so nobody else may own it."""
+    owners = server.ask(
+        "SELECT rolname, rolsuper OR rolname = current_user FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner "
+        "WHERE nspname = %s",
+        QUEUE[0],
+    )
+    if owners and not owners[0][1]:
+        raise BadQuery(f"{server.address} has a schema {QUEUE[0]} of {owners[0][0]}. Rename it, then run this again.")
+    return [] if owners else [f"CREATE SCHEMA {QUEUE[0]}"]
 
 
 def _name_left_out(plan: Setup, tables: Iterable[Table]) -> None:

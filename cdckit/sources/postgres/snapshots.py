@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from cdckit.model.jit import Bytes
+from cdckit.model.progress import Advance
 from cdckit.model.timeline import STEPS, seq_of
 from cdckit.sources.postgres import batches, messages
 from cdckit.sources.postgres.batches import Layout, Sink
@@ -40,8 +41,8 @@ class Snapshot:
 
 
 class Copier:
-    def __init__(self, server: Server, reader: Reader, check: Check) -> None:
-        self._server, self._reader, self._check = server, reader, check
+    def __init__(self, server: Server, reader: Reader, check: Check, advance: Advance) -> None:
+        self._server, self._reader, self._check, self._advance = server, reader, check, advance
 
     def snapshot(
         self, tables: Sequence[Table], textual: Mapping[int, frozenset[str]], sink: Sink, prefix: str
@@ -60,6 +61,7 @@ class Copier:
         for data, rows in self.blocks(table):
             sink.add(len(data), partial(batches.from_copy, data, rows, layout, seq, snapshot.moment.ts))
             seq += rows
+            self._advance(rows)
         segments, misfits = sink.finish()
         if misfits:
             return self._store(table, textual | {misfit.column for misfit in misfits}, snapshot, sink, prefix)

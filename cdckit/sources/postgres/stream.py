@@ -3,16 +3,19 @@
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from cdckit.model.buffers import SLACK, allocate
+from cdckit.model.buffers import SLACK
 from cdckit.model.jit import Bytes
 from cdckit.sources.postgres import messages as ms
 from cdckit.sources.postgres.messages import Records
 from cdckit.sources.postgres.wire import BLOCK_BYTES, Wire
 from cdckit.store.catalog import Catalog
+from cdckit.store.sealing import Sealed
 
 _STATUS_SECONDS = 5
 
@@ -35,7 +38,7 @@ class _Spool:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._file: IO[bytes] | None = None
+        self._file: Sealed | None = None  # as masks are not yet applied
         self._sizes: list[int] = []
 
     def __bool__(self) -> bool:
@@ -43,26 +46,23 @@ class _Spool:
 
     def add(self, data: Bytes) -> None:
         with self._catalog.reporting_failures():
-            self._file = self._file or tempfile.TemporaryFile(dir=self._catalog.folder, buffering=0)  # noqa: SIM115
-            rest = data.data
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            self._file = self._file or Sealed(tempfile.TemporaryFile(dir=self._catalog.folder))  # noqa: SIM115
+            self._file.write(data)
         self._sizes.append(len(data))
 
     def drain(self) -> Iterator[Bytes]:
-        for number, size in enumerate(self._sizes):
-            data = allocate(size)
+        for offset, size in zip(accumulate([0, *self._sizes]), self._sizes, strict=False):
             with self._catalog.reporting_failures():
                 assert self._file
-                if not number:
-                    self._file.seek(0)
-                self._file.readinto(data)  # type: ignore[attr-defined]
-            yield data
+                self._file.seek(offset)
+                data = bytearray(self._file.read(size))
+            yield np.frombuffer(data, np.uint8)
         self.close()
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # of a full disk, with bytes still to write that nobody will read
+                self._file.close()
         self._file, self._sizes = None, []
 
 

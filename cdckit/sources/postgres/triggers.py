@@ -5,9 +5,11 @@ from cdckit.sources.postgres.catalog import PUBLICATION, QUEUE, SPELLING, TRIGGE
 _SETTINGS = "\n".join(
     f"SET {name} = {value if name == 'search_path' else repr(value)}" for name, value in SPELLING.items()
 )
+_QUEUE = ".".join(QUEUE)
+_FUNCTIONS = "cdckit.record_ddl(), cdckit.publish(oid[]), cdckit.describe(oid[])"
 
 _TABLE = f"""\
-CREATE TABLE IF NOT EXISTS {".".join(QUEUE)} (
+CREATE TABLE IF NOT EXISTS {_QUEUE} (
   ddl_end_time timestamptz NOT NULL DEFAULT clock_timestamp(),
   id uuid NOT NULL DEFAULT gen_random_uuid(),
   data jsonb NOT NULL,
@@ -49,7 +51,7 @@ _RECORD = """\
 CREATE OR REPLACE FUNCTION cdckit.record_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-  entry jsonb; touched oid[]; gone int8[];{counting}
+  entry jsonb; touched oid[]; gone int8[]; queued record;{counting}
 BEGIN
   IF tg_event = 'table_rewrite' THEN
     SELECT jsonb_build_object('rewritten', oid::int8) INTO entry FROM pg_class
@@ -97,7 +99,8 @@ BEGIN
   END IF;
   BEGIN  -- a block of its own, so that a failure here leaves the publication right
     INSERT INTO {queue} (data) VALUES (coalesce(entry, '{{}}') || jsonb_build_object(
-      'tag', tg_tag, 'query', left(current_query(), 100000), 'tables', ARRAY(SELECT cdckit.describe(touched))));
+      'tag', tg_tag, 'query', left(current_query(), 100000), 'tables', ARRAY(SELECT cdckit.describe(touched))))
+    RETURNING * INTO queued;{blank}
     IF current_setting('transaction_isolation') = 'read committed' THEN
       DELETE FROM {queue} WHERE (ddl_end_time, id) IN (SELECT ddl_end_time, id FROM {queue}
         WHERE ddl_end_time < now() - interval '7 days' LIMIT 100 FOR UPDATE SKIP LOCKED);
@@ -114,6 +117,9 @@ _DETACHED = """
     IF tg_tag = 'ALTER TABLE' AND current_query() ~* 'detach' THEN
       touched := touched || ARRAY(SELECT oid FROM pg_class WHERE relkind IN ('r', 'p') AND age(xmin) <= 0);
     END IF;"""
+_BLANK = f"""
+    -- The log has the text now. The table, which anyone may read, must not keep it.
+    UPDATE {_QUEUE} SET data = data - 'query' WHERE (ddl_end_time, id) = (queued.ddl_end_time, queued.id);"""
 _REMEMBER = """
     PERFORM set_config('cdckit.rewritten', concat_ws(',', nullif(current_setting('cdckit.rewritten', true), ''),
       coalesce(pg_partition_root((entry ->> 'rewritten')::oid)::oid::text, entry ->> 'rewritten')), true);"""
@@ -134,14 +140,17 @@ def installing(*, yugabyte: bool) -> list[str]:
     """Statements that can be run again."""
     record = _RECORD.format(
         publication=PUBLICATION,
-        queue=".".join(QUEUE),
+        queue=_QUEUE,
+        blank=_BLANK * (not yugabyte),  # whose stream may stop at an update of a row that is not yet committed
         detached="" if yugabyte else _DETACHED,
         counting=" rewritten oid; total int8; counts jsonb := '{}';" * yugabyte,
         remember=_REMEMBER * yugabyte,
         count=_COUNT * yugabyte,
     )
     describe = _DESCRIBE.format(settings=_SETTINGS, query=describing("c.oid = ANY (tables)", yugabyte=yugabyte))
-    return [f"CREATE SCHEMA IF NOT EXISTS {QUEUE[0]}", _TABLE, describe, _PUBLISH, record]
+    # Whoever could dump the database before must still be able to.
+    grants = [f"GRANT USAGE ON SCHEMA {QUEUE[0]} TO PUBLIC", f"GRANT SELECT ON {_QUEUE} TO PUBLIC"] * (not yugabyte)
+    return [_TABLE, describe, _PUBLISH, record, f"REVOKE ALL ON FUNCTION {_FUNCTIONS} FROM PUBLIC", *grants]
 
 
 def arming() -> list[str]:
@@ -161,6 +170,8 @@ def disarming() -> list[str]:
 
 
 def removing() -> list[str]:
-    functions = "cdckit.record_ddl(), cdckit.publish(oid[]), cdckit.describe(oid[])"
-    table, schema = f"DROP TABLE IF EXISTS {'.'.join(QUEUE)}", f"DROP SCHEMA IF EXISTS {QUEUE[0]}"
-    return [f"DROP FUNCTION IF EXISTS {functions}", table, schema]
+    return [
+        f"DROP FUNCTION IF EXISTS {_FUNCTIONS}",
+        f"DROP TABLE IF EXISTS {_QUEUE}",
+        f"DROP SCHEMA IF EXISTS {QUEUE[0]}",
+    ]
