@@ -19,11 +19,11 @@ from cdckit.sources.live.comparing import Counterpart, Interrupted, ServerTable,
 from cdckit.store import locks
 from cdckit.store.catalog import WRITER_LOCK, Catalog
 
-MEMORY = "1GB"  # beyond it a comparison goes on on disk
 FOLLOWER_SECONDS, FEED_SECONDS = 60.0, 5.0  # without a commit, after which another capture is no longer waited for
 SNAPSHOT_SECONDS = 10.0
 
 _POLL_SECONDS = 0.1
+_MOST_THREADS = 4  # each needs its share of the memory
 
 
 class Pairing:
@@ -33,7 +33,8 @@ class Pairing:
         self._catalog, self._url = catalog, url
         self.address, self._transport = server_with("server_tables", url, "verify")
         self._engine = engine.connect()
-        self._engine.execute(f"SET GLOBAL memory_limit = '{MEMORY}'; SET GLOBAL preserve_insertion_order = false")
+        self._engine.execute("SET GLOBAL preserve_insertion_order = false")
+        self._engine.execute(f"SET GLOBAL threads = least(current_setting('threads'), {_MOST_THREADS})")
         catalog.serve(self._engine)
         if not (sources := catalog.contents().sources):
             raise BadQuery("The store is empty, so there is nothing to verify. Capture first.")

@@ -26,6 +26,11 @@ from cdckit.store.rules import HASH, Rules
 
 MISSING, EXTRA, CHANGED = "missing", "extra", "changed"
 
+MEMORY = 1 << 30  # beyond it a comparison goes on on disk
+
+_LONGEST = 1000  # bytes of a value that are shown
+_VECTOR_ROWS, _VECTORS_AT_ONCE = 2048, 16  # DuckDB cannot work on fewer rows, however wide they are
+
 NO_DIFFERENCES = (
     'SELECT NULL::VARCHAR AS "table", NULL::VARCHAR AS difference, NULL::MAP(VARCHAR, VARCHAR) AS key, '
     "NULL::MAP(VARCHAR, VARCHAR) AS in_store, NULL::MAP(VARCHAR, VARCHAR) AS on_server WHERE false"
@@ -39,23 +44,24 @@ class Copy:
     file: Path
     names: Sequence[str]
     rows: int
+    size: int  # in memory
     has_erased: bool = False  # a last field marks the rows whose key was once erased from the store
 
     @classmethod
     def of(cls, batches: Iterator[pa.Table], folder: Path, advance: Advance) -> "Copy":
-        file, first, rows = folder / uuid.uuid4().hex, next(batches), 0
+        file, first, rows, size = folder / uuid.uuid4().hex, next(batches), 0, 0
         types = (type.value_type if pa.types.is_dictionary(type) else type for type in first.schema.types)
         schema = pa.schema((f"f{place}", type) for place, type in enumerate(types))
         try:
             with pq.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer:
                 for batch in chain([first], batches):
                     writer.write(batch.rename_columns(schema.names).cast(schema))
-                    rows += len(batch)
+                    rows, size = rows + len(batch), size + batch.nbytes
                     advance(len(batch))
         except OSError as error:
             problem = f"The server's rows cannot be kept in {folder.parent} while they are compared: {error}"
             raise StoreError(f"{problem}. Set TMPDIR to a folder with room, or verify fewer tables at once.") from None
-        return cls(file, first.column_names, rows)
+        return cls(file, first.column_names, rows, size)
 
     def as_stored(self, version: Version, rules: Rules) -> "Copy":
         """With the store's masks, so that the two can be equal and no difference shows what the store must not."""
@@ -75,7 +81,9 @@ class Copy:
 
         with pq.ParquetFile(self.file) as file:
             empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
-            copy = Copy.of(map(converted, chain([empty], file.iter_batches())), self.file.parent, lambda rows: None)
+            copy = Copy.of(
+                map(converted, chain([empty], file.iter_batches(_VECTOR_ROWS * 4))), self.file.parent, lambda rows: None
+            )
         copy.file.replace(self.file)
         return replace(self, has_erased=erased)
 
@@ -85,8 +93,11 @@ def compare(
 ) -> dict[str, int]:
     """Count the rows that differ in those columns, by kind, and if there are any, write them to `output`.
 
+    It limits the memory of the view's engine, which should be one of its own.
     With `retyped`, the rows came through a feed that has its own types, and its own spacing of JSON.
     """
+    vector = copy.size * min(copy.rows, _VECTOR_ROWS) // max(copy.rows, 1)
+    view.relation(f"SET GLOBAL memory_limit = '{MEMORY + _VECTORS_AT_ONCE * vector}B'")
     file = view.read(str(copy.file))
     described = view.relation(f"FROM {file}")
     types = dict(zip(copy.names, zip(described.columns, map(str, described.types), strict=True), strict=False))
@@ -120,14 +131,25 @@ def compare(
 
 
 def _digested(texts: list[str], rows: str) -> str:
-    listed = f"SELECT [{', '.join(texts)}] AS cells FROM {rows}"
-    return f"(SELECT cells, md5_number(to_json(cells)::VARCHAR) AS digest FROM ({listed}))"
+    """Lengths keep one cell's end from passing for the next one's start."""
+    names = [f"t{place}" for place in range(len(texts))]
+    selected = ", ".join(f"{text} AS {name}" for text, name in zip(texts, names, strict=True))
+    joined = ", ".join(f"strlen({name}), ':', {name}" for name in names)
+    both = f"[{', '.join(names)}] AS cells, md5_number(concat({joined})) AS digest"
+    return f"(SELECT {both} FROM (SELECT {selected} FROM {rows}))"
 
 
 def _text(value: str, column: Column, retyped: bool = False) -> str:
+    """A long value is cut short, and told from others by its digest."""
     if column.type == "JSON" and retyped:
-        return f"coalesce(TRY(json({value})::VARCHAR), {value})"
-    return f"{quoting.shown(value, column.type)}::VARCHAR"
+        value = f"coalesce(TRY(json({value})::VARCHAR), {value})"
+    if column.type != "BLOB":
+        value = f"{quoting.shown(value, column.type)}::VARCHAR"
+    if column.type not in ("BLOB", "VARCHAR", "JSON"):
+        return value
+    size = f"{'octet_length' if column.type == 'BLOB' else 'strlen'}({value})"
+    cut = f"({value})[:{_LONGEST}]::VARCHAR || '… (' || {size} || ' bytes, MD5 ' || md5({value}) || ')'"
+    return f"CASE WHEN {size} > {_LONGEST} THEN {cut} ELSE {value}::VARCHAR END"
 
 
 def _paired(table: str, names: list[str], key: list[int], store: str, server: str) -> str:
@@ -137,7 +159,8 @@ def _paired(table: str, names: list[str], key: list[int], store: str, server: st
         return f"map(list_select({quoting.texts(names)}, {places}), list_select({cells}, {places}))"
 
     keyed = f"{[place + 1 for place in key]}::BIGINT[]"
-    same = f"list_select(s.cells, {keyed}) = list_select(t.cells, {keyed})" if key else "false"
+    # With no key nothing pairs up, but `ON false` would try every pair.
+    same = f"list_select(s.cells, {keyed}) = list_select(t.cells, {keyed})" if key else "s.cells = t.cells"
     differing = "lambda i: s.cells ISNULL OR t.cells ISNULL OR s.cells[i] IS DISTINCT FROM t.cells[i]"
     places = f"list_filter(range(1, {len(names) + 1}), {differing})"
     return (

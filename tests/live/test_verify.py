@@ -124,6 +124,17 @@ def test_a_table_that_awaits_a_snapshot_is_read_again(server, store):
 
 
 @on_one
+def test_long_values_that_differ_at_the_end(server, store):
+    run(server, "CREATE TABLE t (id INT PRIMARY KEY, t TEXT, b BLOB)", "INSERT INTO t VALUES (1, REPEAT('é', 2000), t)")
+    store.capture(server.url("dumped"))
+    run(server, UNLOGGED, "UPDATE t SET t = CONCAT(REPEAT('é', 1999), 'è'), b = t")
+    [(*_, on_server)] = store.verify(server.url("dumped")).differences
+    [(digest,)] = server.execute("SELECT MD5(b) FROM dumped.t")
+    assert on_server["t"] == f"{'é' * 1000}… (4000 bytes, MD5 {digest})"
+    assert on_server["b"].endswith(f"{digest})")
+
+
+@on_one
 def test_one_database_of_several(server, store):
     run(server, "CREATE DATABASE beside", "CREATE TABLE beside.t (n INT)", "CREATE TABLE t (n INT)")
     try:
