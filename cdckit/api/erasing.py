@@ -25,11 +25,12 @@ from cdckit.store import rules as ruled
 from cdckit.store import statements
 from cdckit.store.catalog import Catalog
 from cdckit.store.enforcing import Traces
-from cdckit.store.erasures import key_columns, widened
+from cdckit.store.erasures import key_columns
 from cdckit.store.hashing import digests, mask_key, typed_constant
 from cdckit.store.kin import is_copy
 from cdckit.store.masking import masked_values
 from cdckit.store.segments import STATEMENTS
+from cdckit.store.trails import widened
 from cdckit.store.writer import Writer
 
 _SHORTEST_TELLING = 4  # characters of a value that is worth looking for in other statements
@@ -187,8 +188,8 @@ class _Row:
         stays = []
         for key, start, end in self.stays:
             parts = [typed_constant(Constant(part), column.type) for part, column in zip(key, columns, strict=True)]
-            stretch = widened(self.source, start, end)
-            stays.append(ruled.Stay(digests(parts, salt)[0].as_py(), *stretch, self._end, referenced=self.referenced))
+            digest, stretch = digests(parts, salt)[0].as_py(), widened(self.source, start, end)
+            stays.append(ruled.Stay(digest, *stretch, self._end, asked=key == self.key, referenced=self.referenced))
         hashed = tuple(bool(column.mask) for column in columns)
         return ruled.Erasure(self.source.id, self._name, tuple(self._version.key_names), hashed, stays)
 

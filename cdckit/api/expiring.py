@@ -1,5 +1,6 @@
 """Put each table's rows at a point in the place of all its history up to there."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -26,30 +27,34 @@ from cdckit.store.segments import BASE, Segment
 from cdckit.store.writer import Writer
 
 
-def expire(catalog: Catalog, new_view: Callable[[], View], before: Point, confirm: bool) -> Removal:
+def expire(catalog: Catalog, new_view: Callable[[], View], before: Point, label: str | None, confirm: bool) -> Removal:
     if not confirm:
-        return _plan(new_view(), before)[0]
+        return _plan(new_view(), before, label)[0]
     with Writer(catalog) as writer:
-        removal = _carry_out(writer, new_view(), before)
-        writer.cache_in_use = set() if removal.done else None
-    apply_json_patches(view := new_view(), view.named)
+        removal = _carry_out(writer, new_view(), before, label)
+    apply_json_patches(view := new_view(), view.named if removal.done else ())
     return removal
 
 
-def _carry_out(writer: Writer, view: View, before: Point) -> Removal:
-    (removal, pasts), rules = _plan(view, before), view.contents.settings.rules
+def _carry_out(writer: Writer, view: View, before: Point, label: str | None) -> Removal:
+    (removal, pasts), rules = _plan(view, before, label), view.contents.settings.rules
     expiries, bases = dict(rules.expiries), {}
     with progress_bar("expire", removal.changes, " changes") as advance:
         for past in pasts:
             expiries[past.source.id], bases[past.source.id] = past.condense(writer, advance)
     if pasts:
-        writer.revise(replace(rules, expiries=expiries, removals=rules.removals + 1), bases)
+        writer.revise(
+            replace(rules, expiries=expiries, removals=rules.removals + 1, cached_before=time.time_ns()), bases
+        )
     return replace(removal, done=bool(pasts))
 
 
-def _plan(view: View, before: Point) -> tuple[Removal, list["_Past"]]:
+def _plan(view: View, before: Point, label: str | None) -> tuple[Removal, list["_Past"]]:
     pasts, failures, removal = [], [], Removal(f"the history before {before}")
-    for source in view.contents.sources.values():
+    sources = [source for source in view.contents.sources.values() if label in (None, source.label)]
+    if label is not None and not sources:
+        raise BadQuery(f"The store has no source {label!r}. tables() shows each table's.")
+    for source in sources:
         try:
             if last := _last_change(view, source, _limit(view, source, before)):
                 pasts.append(_Past(view, source, last, before))
@@ -58,8 +63,10 @@ def _plan(view: View, before: Point) -> tuple[Removal, list["_Past"]]:
         except (BadQuery, IncompleteHistory) as error:  # the point may be another source's
             failures.append(error)
             removal.notes.append(f"{source.label} is left as it is: that is no point of its history.")
-    if failures and len(failures) == len(view.contents.sources):
+    if failures and len(failures) == len(sources):
         raise failures[0]
+    if len(sources) - len(failures) > 1 and not is_time(before):
+        raise BadQuery(f"{before} may be a position of more than one source. Say which, with source (--source).")
     for past in pasts:
         removal.tables |= past.counts
         removal.notes += past.notes()

@@ -298,14 +298,14 @@ class Store(Shown):
 
         return verify_against(self._catalog, source, name, Selection.of(include, exclude))
 
-    def expire(self, before: Point, *, confirm: bool = False) -> Removal:
+    def expire(self, before: Point, *, source: str | None = None, confirm: bool = False) -> Removal:
         """Drop the history before a point, and keep each table's rows as they were then. Later answers are unchanged.
 
-        Without `confirm`, it only shows what would go.
+        `source` limits it to one of several. Without `confirm`, it only shows what would go.
         """
         from cdckit.api.expiring import expire
 
-        return expire(self._catalog, self._view, before, confirm)
+        return expire(self._catalog, self._view, before, source, confirm)
 
     def erase(self, table: str, key: RowKey, *, confirm: bool = False) -> Removal:
         """Remove one row's whole history from every file, and keep it from being captured again.

@@ -31,6 +31,7 @@ def parse_masks(items: list[str]) -> dict[str, dict[str, str]]:
 def expire(
     store: StorePath,
     before: Annotated[str, typer.Argument(metavar="BEFORE", help="A time, a transaction id or a position.")],
+    source: Annotated[str | None, typer.Option(help="Only this one of several sources.")] = None,
     confirm: _Confirm = False,
 ) -> None:
     """Drop the history before a point. Answers from that point on stay as they are.
@@ -38,7 +39,7 @@ def expire(
     cdckit expire shop.cdc 2027-01-01
     """
     opened = existing(store)
-    _remove(lambda confirmed: opened.expire(before, confirm=confirmed), confirm)
+    _remove(lambda confirmed: opened.expire(before, source=source, confirm=confirmed), confirm)
 
 
 @app.command()

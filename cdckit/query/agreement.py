@@ -147,7 +147,7 @@ class _Stage:
         cases = " ".join(f"WHEN {condition} THEN {words}" for condition, words in problems.items())
         if cases and not any(seed.cells[column_id].unknown for column_id in version.key):
             yield (
-                f"FROM (SELECT seq, op, ts, txn, position, concat('at ', {key}, ' ') || CASE {cases} END AS problem "
+                f"FROM (SELECT seq, op, ts, txn, position, concat('at ', {key}, ', ') || CASE {cases} END AS problem "
                 f"FROM ({claims}) AS said ASOF LEFT JOIN ({self._states(names, seed)}) AS had "
                 f"ON {' AND '.join(same)} AND said.turn > had.turn "
                 f"WHERE ({quoting.any_of([*problems])}) AND ({' OR '.join(skipped) or 'false'}) IS NOT TRUE)"

@@ -1,6 +1,5 @@
-"""Take erased rows out of segments, and follow each to its other keys for as long as it lives."""
+"""Take erased rows out of segments."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,20 +9,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cdckit.model import changes
-from cdckit.model.changes import CELLS, CHANGED, CLEAR, COMMIT, DELETE, FAMILY, INSERT, MOVED, OP, STEP, fields_for
+from cdckit.model.changes import CELLS, CHANGED, CLEAR, COMMIT, DELETE, FAMILY, MOVED, OP, STEP, fields_for
 from cdckit.model.errors import BadQuery
 from cdckit.model.schema import Version
-from cdckit.model.timeline import NEVER, STEPS, Source, seq_of
+from cdckit.model.timeline import NEVER, Source, seq_of
 from cdckit.store import shadows
-from cdckit.store.drafts import Drafts
+from cdckit.store.drafts import Drafts, count_before
 from cdckit.store.hashing import digests
 from cdckit.store.kin import Kin, is_copy, version_of, with_copies
 from cdckit.store.masking import Key, masked_values
 from cdckit.store.masks import Ways
-from cdckit.store.rules import HASH, Erasure, Rules, Stay
+from cdckit.store.rules import HASH, Erasure, Rules
 from cdckit.store.segments import Segment
-
-Digests = NDArray[np.uint64]
+from cdckit.store.trails import Digests, Keyed, Trail
 
 
 def are_erased(rules: Rules, table: str, key: list[pa.Array], *, ever: bool = False) -> NDArray[np.bool_]:
@@ -65,56 +63,71 @@ class Eraser:
     commits: set[int] = field(default_factory=set)  # of the changes taken out
 
     def __post_init__(self) -> None:
-        self._stays: dict[int, list[Stay]] = defaultdict(list)
-        for stay in self.erasure.stays:
-            self._stays[stay.key].append(stay)
-        self._moved_at = NEVER  # from here on, a row has a key that no segment has been searched for
+        erasure = self.erasure
+        self._trail = Trail(self.source, erasure.stays)
+        self._keys = key_columns(self.versions, erasure.table, erasure.columns, erasure.stays[0].erased_at)
         self._named_at: dict[int, int] = {}
-        for version in (version for version in self.versions if version.name == self.erasure.table):
+        for version in (version for version in self.versions if version.name == erasure.table):
             self._named_at.setdefault(version.table_id, version.start)
 
     def run(
         self, segments: list[Segment], searched: Collection[str], seqs: Mapping[str, Collection[int]]
     ) -> list[Segment]:
         """`searched` has the paths of those that held no erased row before. The changes at `seqs` go in any case."""
-        erasure = self.erasure
-        keys = key_columns(self.versions, erasure.table, erasure.columns, erasure.stays[0].erased_at)
-        family = [version for version in self.versions if version.table_id in keys]
+        erasure, family = self.erasure, [version for version in self.versions if version.table_id in self._keys]
         names = {version.name for version in family}
         homes = [(s, v) for s in segments if s.table in names and (v := version_of(s, family))]
-        replaced = {}
-        for segment, version in sorted(homes, key=lambda home: (self._is_copy(home[1]), home[0].first)):
+        homes.sort(key=lambda home: (self._is_copy(home[1]), home[0].first))
+
+        def may_hold(segment: Segment) -> bool:
+            stays = self._trail.added if segment.path in searched and segment.table in erasure.names else erasure.stays
+            return any(stay.start <= segment.last and segment.first <= stay.end for stay in stays)
+
+        latest, replaced = max(stay.erased_at for stay in erasure.stays), {}
+        for segment, version in reversed(homes) if not seqs else ():
+            if segment.first <= latest and may_hold(segment) and (keyed := self._keyed(segment, version)):
+                self._trail.back(keyed)
+        for segment, version in homes:
             doomed = [seq for seq in seqs.get(segment.table, ()) if segment.first <= seq <= segment.last]
-            new = segment.path not in searched or segment.table not in erasure.names or segment.last >= self._moved_at
-            if doomed or (new and any(s.start <= segment.last and segment.first <= s.end for s in erasure.stays)):
-                replaced[segment.path] = self._without(segment, version, keys[version.table_id], doomed)
+            # Where a query has just looked, only what it found needs reading.
+            if doomed or (may_hold(segment) and (not seqs or self._trail.added)):
+                replaced[segment.path] = self._without(segment, version, doomed)
         for stay in (stay for stay in erasure.stays if stay.vacant and stay.seen <= stay.erased_at):
             stay.end = min(stay.end, stay.erased_at)
         erasure.names = sorted(names.union(erasure.names))
         return [each for segment in segments for each in replaced.get(segment.path, [segment])]
 
     def _is_copy(self, version: Version) -> bool:
-        """An insert there is of a row that the table has already."""
         return is_copy(version.name) or version.start < self._named_at.get(version.table_id, 0)
 
-    def _without(self, segment: Segment, version: Version, key: tuple[int, ...], doomed: list[int]) -> list[Segment]:
-        stored = fields_for(tuple(version.names))
-        positions = version.positions(key) if set(key) <= {column.id for column in version.columns} else []
-        wanted = [COMMIT, STEP, OP, CELLS, MOVED, FAMILY, *(name for p in positions for name in stored[p])]
-        rows = self.drafts.read(segment, [name for name in wanted if name in segment.fields])
-        commits, steps = rows[COMMIT].to_numpy(), rows[STEP].to_numpy()
-        found = self._follow(rows, version, positions) if positions else {}
-        gone = np.zeros(len(rows), np.bool_)
-        gone[list(found)] = True
-        for commit, step in (divmod(seq, STEPS) for seq in doomed):
-            gone |= (commits == commit) & (steps == step)
-        if not gone.any():
+    def _without(self, segment: Segment, version: Version, doomed: list[int]) -> list[Segment]:
+        found = self._trail.forward(keyed) if (keyed := self._keyed(segment, version)) else {}
+        if not found and not doomed:
             return [segment]
-        self.commits.update(commits[gone].tolist())
         batch = self.drafts.read(segment)
+        commits, steps = batch[COMMIT].to_numpy(), batch[STEP].to_numpy()
+        gone = np.zeros(len(batch), np.bool_)
+        gone[list(found)] = True
+        gone[[count_before(batch, seq) for seq in set(doomed) - {seq_of(commits[r], steps[r]) for r in found}]] = True
+        self.commits.update(commits[gone].tolist())
         cast = [row for row, s in found.items() if s.referenced or seq_of(commits[row], steps[row]) > s.erased_at]
         shadow = shadows.of(self.drafts, self.source, version, segment, batch.take(cast)) if cast else []
         return self.drafts.rewrite(segment, batch.filter(~gone)) + shadow
+
+    def _keyed(self, segment: Segment, version: Version) -> Keyed | None:
+        """None if the table did not yet have the key's columns."""
+        if not set(key := self._keys[version.table_id]) <= {column.id for column in version.columns}:
+            return None
+        stored, positions = fields_for(tuple(version.names)), version.positions(key)
+        wanted = [COMMIT, STEP, OP, CELLS, MOVED, FAMILY, *(name for p in positions for name in stored[p])]
+        rows = self.drafts.read(segment, [name for name in wanted if name in segment.fields])
+        (before, after), ops = self._digests(rows, version, positions), changes.decode_ops(rows)
+        if MOVED in segment.fields:
+            before = np.where(rows[MOVED].fill_null(False).to_numpy(), np.append(after[:1], after[:-1]), before)
+        leaves = ops == DELETE
+        if version.families and FAMILY in segment.fields:  # every row has the first family
+            leaves |= (ops == CLEAR) & np.asarray(pc.equal(rows[FAMILY].cast(pa.string()), version.families[0].name))
+        return Keyed(rows[COMMIT].to_numpy(), rows[STEP].to_numpy(), ops, before, after, leaves, self._is_copy(version))
 
     def _digests(self, rows: pa.Table, version: Version, positions: list[int]) -> tuple[Digests, Digests]:
         """Of each change's key, before and after."""
@@ -136,65 +149,3 @@ class Eraser:
         befores, afters = map(list, zip(*sides, strict=True))
         after = digests(afters, self.salt).to_numpy()
         return after if all(old is new for old, new in sides) else digests(befores, self.salt).to_numpy(), after
-
-    def _follow(self, rows: pa.Table, version: Version, positions: list[int]) -> dict[int, Stay]:
-        """The changes to erased rows, by their number."""
-        before, after = self._digests(rows, version, positions)
-        commits, steps, ops = rows[COMMIT].to_numpy(), rows[STEP].to_numpy(), changes.decode_ops(rows)
-        moved = rows[MOVED].fill_null(False).to_numpy() if MOVED in rows.schema.names else ops < 0
-        before = np.where(moved, np.roll(after, 1), before)
-        leaves = ops == DELETE
-        if version.families and FAMILY in rows.schema.names:  # every row has the first family
-            leaves |= (ops == CLEAR) & np.asarray(pc.equal(rows[FAMILY].cast(pa.string()), version.families[0].name))
-        found, start, copy = {}, 0, self._is_copy(version)
-        while start < len(rows):
-            keys = np.array(list(self._stays), np.uint64)
-            hits, start = (
-                start + np.flatnonzero(np.isin(before[start:], keys) | np.isin(after[start:], keys)),
-                len(rows),
-            )
-            for row in hits.tolist():
-                seq, old, new = seq_of(commits[row], steps[row]), int(before[row]), int(after[row])
-                stay = self._move(seq, old, new) if old != new else self._change(seq, new, ops[row], leaves[row], copy)
-                if stay:
-                    found[row] = stay
-                if len(self._stays) > len(keys):
-                    start = row + 1
-                    break
-        return found
-
-    def _stay(self, key: int, seq: int) -> Stay | None:
-        return next((stay for stay in self._stays.get(key, ()) if stay.start <= seq <= stay.end), None)
-
-    def _change(self, seq: int, key: int, op: int, leaves: bool, copy: bool) -> Stay | None:
-        if not (stay := self._stay(key, seq)) or copy or seq <= stay.seen:
-            return stay
-        began = seq - seq % self.source.unit  # a delete and an insert in one transaction replace a row's values
-        if began > max(stay.erased_at, stay.seen) and (op == INSERT or (stay.vacant and op not in (DELETE, CLEAR))):
-            stay.end = began - 1
-            return None
-        stay.seen, stay.vacant = seq, bool(leaves) or (stay.vacant and op == CLEAR)
-        return stay
-
-    def _move(self, seq: int, old: int, new: int) -> Stay | None:
-        left, reached = self._stay(old, seq), self._stay(new, seq)
-        if left and seq > left.seen:
-            left.seen, left.vacant = seq, True
-        if left and not reached:
-            reached = Stay(new, widened(self.source, seq, NEVER)[0], NEVER, left.erased_at, referenced=left.referenced)
-            self.erasure.stays.append(reached)
-            self._stays[new].append(reached)
-            self._moved_at = min(self._moved_at, seq)
-        if reached and seq > reached.seen:
-            if not left and seq > reached.erased_at:
-                reached.end = seq - 1
-                return None
-            reached.seen, reached.vacant = seq, False
-        return reached
-
-
-def widened(source: Source, start: int, end: int) -> tuple[int, int]:
-    """To whole transactions, for a feed: it numbers the steps of one anew whenever it merges."""
-    if not source.assumed:
-        return start, end
-    return start - start % source.unit, min(end - end % source.unit + source.unit - 1, NEVER)

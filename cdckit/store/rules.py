@@ -26,6 +26,7 @@ class Stay:
     erased_at: int = 0  # whatever had the key by then is erased; later, it may pass to another row
     seen: int = -1  # the row's last change
     vacant: bool = False  # that change took the row away
+    asked: bool = False  # it is the key that was given, so all rows that had it are erased
     referenced: bool = False  # rows of some table refer to it
 
 
@@ -72,6 +73,7 @@ class Rules:
     salt: str = ""
     expiries: dict[int, Expiry] = field(default_factory=dict)  # by source
     removals: int = 0  # rises whenever stored values are taken out, so that copies can follow
+    cached_before: int = 0  # the cache's entries from before this time, in nanoseconds, may hold expired history
     purge_due: bool = False  # replaced files still hold erased or masked values
 
     @property

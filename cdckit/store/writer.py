@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -176,5 +177,12 @@ class Writer(Drafts):
     def sweep_cache(self, used: set[str] | None) -> None:
         """Remove the resolved layer's stale entries, if nobody is reading."""
         with self.catalog.reporting_failures(), self.catalog.without_readers() as alone:
-            for stale in cache.stale_files(self._folder, used) if alone else ():
-                stale.unlink()
+            for stale in [*self._outdated(), *cache.stale_files(self._folder, used)] if alone else ():
+                stale.unlink(missing_ok=True)
+
+    def _outdated(self) -> list[Path]:
+        """The files of the cache's entries that were begun before the last expiry."""
+        before = self.catalog.contents().settings.rules.cached_before
+        files = list(cache.stale_files(self._folder, set())) if before else []
+        entries = {file.name.partition(".")[0] for file in files if file.stat().st_mtime_ns < before}
+        return [file for file in files if file.name.partition(".")[0] in entries]

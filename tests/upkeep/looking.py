@@ -27,7 +27,7 @@ def cases(always, drawn):
     return [(name, 0) for name in [*always, *random.Random(drawn).sample(sorted(set(names) - set(always)), drawn)]]
 
 
-def capture_case(store, name, *, anew=None, **more):
+def capture_case(store, name, /, *, anew=None, **more):
     """With `anew`, a folder, the input is first copied there under other names, so that a feed is read again."""
     for entry in json.loads((CASES / name / "case.json").read_text(encoding="utf-8"))["capture"]:
         options = {option: value for option, value in entry.items() if option not in ("path", "error")}

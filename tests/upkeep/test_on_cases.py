@@ -97,7 +97,7 @@ def test_erasing_takes_one_history_and_no_other_change(store, case, seed):
         assert not events(store.table(name).history(key))
         assert events(store.table(name).changes()) == before[name] - history
         for table, was_complete in zip(before, complete, strict=True):
-            assert table in removal.tables or events(store.table(table).changes()) == before[table]
+            assert table in (name, *removal.tables) or events(store.table(table).changes()) == before[table]
             assert not was_complete or answer(store.table(table).as_of) != "incomplete"
         capture_case(store, case, anew=True)
 

@@ -18,6 +18,7 @@ from cdckit.model.progress import progress_bar
 from cdckit.model.summary import some_of
 from cdckit.outputs.replacing import absolute
 from cdckit.outputs.sync.duckdb_file import SUFFIXES, DuckDBFile
+from cdckit.outputs.sync.erased import erased_keys
 from cdckit.outputs.sync.layout import IS_DELETED, UNKNOWN, Field, Layout, Role
 from cdckit.outputs.sync.ledger import Ledger
 from cdckit.outputs.sync.options import Scope, SyncOptions
@@ -130,7 +131,9 @@ class _Round:
     def _carry_out(self, name: str, plan: Plan) -> None:
         table, dry_run = plan.mark.table, self._options.dry_run
         with tempfile.TemporaryDirectory(prefix="cdckit-sync-") as folder:
-            script = Script(self._target, self._ledger, name, plan, partial(self._write_files, table, Path(folder)))
+            erased = erased_keys(self._view, self._target, name, self._ledger.entry(name), plan)
+            write = partial(self._write_files, table, Path(folder))
+            script = Script(self._target, self._ledger, name, plan, write, erased)
             for statement in script.statements:
                 answer = self._execute(statement)
                 if statement == script.guard and not dry_run and answer[0][0] != 1:

@@ -18,20 +18,29 @@ Write = Callable[[str], tuple[list[Path], int | None]]  # runs SQL on the store;
 
 
 class Script:
-    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, write: Write) -> None:
+    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, write: Write, erased: str) -> None:
+        """`erased` is SQL on the store for keys that must leave the table altogether."""
         self._target, self._ledger, self._name, self._plan, self._write_files = target, ledger, name, plan, write
         self._table, self._layout = target.table(name), plan.mark.layout
         self._slots = self._layout.slots
         self._stagings: list[Staging] = []
         self.rows: int | None = 0  # that were staged
         self.guard: str | None = None  # the statement that must change exactly one row
-        body = self._body(ledger.entry(name))
+        body = [*self._without(erased), *self._body(ledger.entry(name))]
         self.statements = [
             *ledger.leftovers(name),
             *(statement for staging in self._stagings for statement in staging.before),
             *body,
             *(statement for staging in self._stagings for statement in staging.after),
         ]
+
+    def _without(self, erased: str) -> list[str]:
+        """It comes before the reload, which puts back any new row that has such a key."""
+        if not erased:
+            return []
+        keys, _ = self._stage(erased, self._layout.key_fields, {})
+        same = self._same_key({field: f"t.{self._target.column(field.name)}" for field in self._layout.key_fields})
+        return [f"DELETE FROM {self._table} AS t USING {keys} AS s WHERE {same}"]
 
     def _body(self, entry: Entry | None) -> list[str]:
         plan, target = self._plan, self._target
