@@ -103,6 +103,14 @@ def test_a_verified_name(server, tmp_path):
         server.execute(use("server-cert.pem", "server-key.pem"), "ALTER INSTANCE RELOAD TLS")
 
 
+def test_the_servers_defaults_do_not_count(server):
+    server.execute("SET GLOBAL autocommit = 0, GLOBAL wait_timeout = 30")
+    try:
+        assert answer(server.url(), "SELECT CONCAT_WS(' ', @@autocommit, @@wait_timeout)") == "1 28800"
+    finally:
+        server.execute("SET GLOBAL autocommit = 1, GLOBAL wait_timeout = DEFAULT")
+
+
 def test_required_tls_is_not_given_up(mysql57):
     with pytest.raises(SourceError, match="SSL is required"):
         answer(f"mysql://root@127.0.0.1:{mysql57.port}?ssl-mode=REQUIRED")

@@ -30,6 +30,9 @@ _PASSING = frozenset(
         *(1047, 1205, 1213, 3032),  # a cluster's node is not ready, a lock timed out, a deadlock, offline mode
     }
 )
+# Whatever the server's defaults are. The driver's own way to set autocommit believes a flag that MySQL gets wrong.
+_SESSION = f"SET SESSION autocommit = 1, completion_type = 0, wait_timeout = 28800, sql_select_limit = {2**64 - 1}"
+_ASK_THE_DOCTOR = "`cdckit doctor URL` checks the server's settings."
 _CREDENTIALS = "Check the user, and the password in the URL, in MYSQL_PWD or in the option file."
 _REMEDIES = {
     **dict.fromkeys((1045, 1698), f"{_CREDENTIALS} An account that requires a certificate needs ssl-cert and ssl-key."),
@@ -54,6 +57,7 @@ def connect(address: Address, **options: Any) -> Connection:
         ssl=None if mode in ("DISABLED", "PREFERRED") else settings.tls_context(),
         ssl_disabled=mode in ("DISABLED", "PREFERRED"),
         server_public_key=key.read_bytes() if key else None,
+        init_command=_SESSION,
         defer_connect=True,
         **(usual | options),
     )
@@ -94,7 +98,7 @@ def _translated(error: Exception, address: Address) -> SourceError:
     code, beneath = error_code(error), getattr(error, "original_exception", error)
     said = str(beneath if isinstance(beneath, OSError) else error.args[-1] or "the connection is closed").rstrip(".")
     passing = code in _PASSING
-    remedy = _REMEDIES.get(code, "Try again." if passing else "`cdckit doctor URL` checks the server's settings.")
+    remedy = _REMEDIES.get(code, "Check the server and the network." if passing else _ASK_THE_DOCTOR)
     if isinstance(beneath, ssl.SSLCertVerificationError):
         said, passing = f"its certificate is not trusted: {beneath.verify_message.rstrip('.')}", False
         remedy = "Give its authority's certificate as ssl-ca, and the host by the name that the certificate has."

@@ -72,7 +72,7 @@ def _refused(action: Callable[[], object]) -> int:
 class _Examination:
     def __init__(self, connection: Connection, address: Address) -> None:
         self._connection, self._address, self._server = connection, address, server_session(connection)
-        ask(connection, "SET SESSION sql_mode = '', sql_select_limit = 18446744073709551615, lock_wait_timeout = 1")
+        ask(connection, "SET SESSION sql_mode = '', lock_wait_timeout = 1")
         self._settings: dict[str, str] = dict(ask(connection, "SHOW GLOBAL VARIABLES"))
         user, _, host = ask(connection, "SELECT CURRENT_USER()")[0][0].rpartition("@")
         self._account = f"{quoted(user)}@{quoted(host)}"

@@ -37,14 +37,13 @@ from cdckit.sources.mysql_server.snapshot.watchdog import Watchdog, touch
 PATIENCE = 60.0  # seconds of failed attempts at one table
 QUIET_SECONDS = 3.0  # to look for a moment between commits, before tables are locked one at a time
 
-_LARGEST_GROUP = 500  # the watchdog asks after all of a group in one query
+_LARGEST_GROUP = 500  # the watchdog must get round all of a group's tables quickly
 _FEWEST_ATTEMPTS = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _OVERTAKEN = (1049, 1146, 1205, 1213, 1412)  # no such database or table, a lock's timeout, a deadlock, a rebuilt table
 _SETTINGS = (
     "SET SESSION sql_mode = '', time_zone = '+00:00', sql_quote_show_create = 1, sql_big_selects = 1, "
-    "sql_select_limit = 18446744073709551615, net_write_timeout = 600, wait_timeout = 28800, completion_type = 0"
-    "/*!80030 , show_gipk_in_create_table_and_information_schema = 1 */"
+    "net_write_timeout = 600 /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */"
 )
 
 

@@ -17,6 +17,7 @@ from cdckit.sources.mysql_server.connection import DRIVER_ERRORS, ask, error_cod
 from cdckit.sources.mysql_server.snapshot.rows import hang_up
 
 _PROBE_SECONDS = 0.1
+_TABLES_PER_PROBE = 20  # a query on many more could run out of time with nothing in its way
 _TIMED_OUT = (1969, 3024, 1317, 1205)
 
 
@@ -50,8 +51,12 @@ class Watchdog:
     def _watch(self) -> None:
         try:
             while not self._closing.wait(_PROBE_SECONDS):
+                tables = [*self.reading, *self.held]
+                parts = (
+                    tables[start : start + _TABLES_PER_PROBE] for start in range(0, len(tables) + 1, _TABLES_PER_PROBE)
+                )
                 # Twice, since a busy server may be slow once.
-                if all(self._is_held_up([*self.reading, *self.held]) for _ in range(2)):
+                if any(self._is_held_up(part) and self._is_held_up(part) for part in parts):
                     self.gave_way = True
                     self.kill(self._ids[self._holder])
                     self.held = ()
