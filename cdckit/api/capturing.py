@@ -11,7 +11,7 @@ from cdckit.api.masking import adopt_masks, discount_withheld, require_matches
 from cdckit.model.errors import BadQuery
 from cdckit.model.summary import Summary, some_of
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
-from cdckit.query.resolved import apply_json_patches
+from cdckit.query.resolved import resolve_ahead
 from cdckit.query.view import View
 from cdckit.sources import capture as files
 from cdckit.sources.files import Location
@@ -66,7 +66,7 @@ def capture(
         require_matches(session.writer)
         discount_withheld(session.writer, session.summary)
         present()
-    apply_json_patches(new_view(), session.summary.tables)
+    resolve_ahead(new_view(), session.summary.tables)
     session.summary.seconds = time.perf_counter() - started
     return session.summary
 

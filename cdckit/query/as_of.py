@@ -11,7 +11,7 @@ from cdckit.model.timeline import NEVER, Doubt, Source
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch, Rows
 from cdckit.query.cuts import Cut, cut_at
-from cdckit.query.resolved import epochs_of
+from cdckit.query.resolved import epochs_for_states, epochs_of
 from cdckit.query.shards import SHARD, folded
 from cdckit.query.state import state, state_before
 from cdckit.query.view import Life, View
@@ -34,7 +34,7 @@ def rows_at(view: View, name: str, at: Point | None, cut: Cut, *, partial: bool)
     elif doubts and not partial:
         raise incomplete(life, name, at, doubts)
     else:
-        epochs = epochs_of(view, life, version, cut.seq)
+        epochs = epochs_for_states(view, life, version, cut.seq)
         rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts)
     if not partial:
         refuse_unknown_values(view, life, version, rows, at, backwards=bool(doubts))

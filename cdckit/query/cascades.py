@@ -18,7 +18,8 @@ from cdckit.model import changes
 from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, DELETE, PATCH, SAME, UPDATE, ColumnChanges, Values
 from cdckit.model.schema import Version
 from cdckit.model.timeline import Cascade, seq_of
-from cdckit.query.replay import Batch, Indices, Mask
+from cdckit.query.chains import Indices, Mask
+from cdckit.query.replay import Batch
 from cdckit.query.triggers import STAMPS, Triggers
 
 Row = tuple[int, ...]  # codes

@@ -16,16 +16,13 @@ from cdckit.model.changes import (
     INSERT,
     PATCH,
     SAME,
-    SNAPSHOT,
     UPDATE,
     UPSERT,
     ColumnChanges,
     States,
     Values,
 )
-
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from cdckit.query.chains import Chains, Indices, Mask, link, number_rows
 
 
 @dataclass
@@ -41,27 +38,56 @@ class Batch:
 
 def replay(batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]) -> None:
     """`fill_defaults` is given the changes that begin a row."""
-    ops = batch.ops
-    fill_defaults((ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
-    previous = _previous(batch, key) if key else np.full(len(ops), -1)
-    previous[batch.moved] = np.flatnonzero(batch.moved) - 1
-    undecided = ops >= UPSERT
-    fill_defaults(undecided & (previous < 0))
-    order = np.argsort(_roots(previous), kind="stable")
+    ops, chains = batch.ops, _begin_rows(batch, key, fill_defaults)
     for position, column in enumerate(batch.columns):
-        batch.columns[position] = _fill(column, batch.states[:, position], previous, order)
+        batch.columns[position] = _fill(column, batch.states[:, position], chains)
     if markers:
-        _join_families(batch, markers, previous, order)
+        _join_families(batch, markers, chains)
     else:
-        ops[undecided] = np.where(previous[undecided] < 0, INSERT, UPDATE)
+        undecided = ops >= UPSERT
+        ops[undecided] = np.where(chains.previous[undecided] < 0, INSERT, UPDATE)
     batch.states[(ops != UPDATE)[:, None] & (batch.states != ABSENT)] = SAME
 
 
-def _join_families(batch: Batch, markers: Sequence[int], previous: Indices, order: Indices) -> None:
-    """One key's messages in one transaction are one change, and a row lives while it has any family."""
-    alive = np.any([batch.columns[marker].new.typed.is_valid().to_numpy(False) for marker in markers], axis=0)
-    opens = (previous < 0) | (batch.transactions != batch.transactions[previous])
-    first = _latest(opens, previous, order)
+def rows_left(
+    batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]
+) -> Indices:
+    """Reduce family messages to the row that each transaction leaves, which is all that a state needs.
+
+    Return the places of the messages that remain. Each is now a delete, or carries a whole row and no old values.
+    """
+    chains = _begin_rows(batch, key, fill_defaults)
+    closes = np.ones(len(batch.ops), np.bool_)
+    closes[chains.previous[~chains.opening(batch.transactions)]] = False
+    kept = np.flatnonzero(closes)
+    states = np.empty((len(kept), len(batch.columns)), np.uint8, order="F")
+    for position, column in enumerate(batch.columns):
+        carried = batch.states[:, position] != ABSENT
+        holders = kept if carried.all() else chains.latest(carried)[kept]
+        known = carried[holders]
+        batch.columns[position] = ColumnChanges(_take(column.new, holders, known))
+        states[:, position] = np.where(known, np.uint8(SAME), np.uint8(ABSENT))
+    ops = batch.ops[kept]
+    batch.ops, batch.states = np.where(ops >= UPSERT, np.where(_alive(batch, markers), UPSERT, DELETE), ops), states
+    return kept
+
+
+def _begin_rows(batch: Batch, key: Sequence[int], fill_defaults: Callable[[Mask], None]) -> Chains:
+    fill_defaults((batch.ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
+    chains = link(_key_ids(batch, key) if key else None, batch.ops, batch.moved)
+    fill_defaults((batch.ops >= UPSERT) & (chains.previous < 0))
+    return chains
+
+
+def _alive(batch: Batch, markers: Sequence[int]) -> Mask:
+    """A row lives while it has any family."""
+    return np.asarray(np.any([batch.columns[m].new.typed.is_valid().to_numpy(False) for m in markers], axis=0))
+
+
+def _join_families(batch: Batch, markers: Sequence[int], chains: Chains) -> None:
+    """One key's messages in one transaction are one change."""
+    alive, previous = _alive(batch, markers), chains.previous
+    first = chains.latest(chains.opening(batch.transactions))
     last = np.zeros_like(first)
     np.maximum.at(last, first, np.arange(len(first)))
     before, after = previous[first], last[first]
@@ -88,30 +114,18 @@ def choose(mask: Mask, chosen: Values, other: Values) -> Values:
     return Values(typed, pc.if_else(mask, chosen.verbatim, other.verbatim))
 
 
-def _previous(batch: Batch, key: Sequence[int]) -> Indices:
-    """For each change to a row, the change that left the row it found, or -1."""
-    columns, states, ops, count = batch.columns, batch.states, batch.ops, len(batch.ops)
-    ids = np.zeros(2 * count, np.int64)  # of the key before each change, then of the key after it
+def _key_ids(batch: Batch, key: Sequence[int]) -> tuple[Indices, Indices]:
+    """A number for the key before each change, and for the key after it."""
+    count, moves = len(batch.ops), any(CHANGED in batch.states[:, position] for position in key)
+    parts = []
     for position in key:
-        new, old = columns[position].new, columns[position].old
-        before = choose(states[:, position] == CHANGED, old, new) if old else new
-        parts = [(before.typed, new.typed)]
-        if before.verbatim is not None:
-            parts.append((_verbatim(before), _verbatim(new)))
-        for part in parts:
-            encoded = pa.concat_arrays(part).dictionary_encode(null_encoding="encode")
-            ids = ids * len(encoded.dictionary) + encoded.indices.to_numpy()
-            if len(key) > 1 or len(parts) > 1:
-                ids = pa.array(ids).dictionary_encode().indices.to_numpy().astype(np.int64)
-    # A change leaves its old key, then arrives at its new one.
-    turns = np.flatnonzero(np.column_stack([(ops != INSERT) & (ops != SNAPSHOT), ops != DELETE]))
-    keys = ids.reshape(2, count).T.ravel()[turns]
-    by_key = np.argsort(keys, kind="stable")
-    turns, keys = turns[by_key], keys[by_key]
-    linked = np.flatnonzero((keys[1:] == keys[:-1]) & (turns[1:] & 1 == 0) & (turns[:-1] & 1 == 1))
-    previous = np.full(count, -1)
-    previous[turns[linked + 1] >> 1] = turns[linked] >> 1
-    return previous
+        new, old = batch.columns[position].new, batch.columns[position].old
+        sides = [choose(batch.states[:, position] == CHANGED, old, new) if old else new, new] if moves else [new]
+        parts.append(pa.chunked_array([side.typed for side in sides]))
+        if sides[0].verbatim is not None:
+            parts.append(pa.chunked_array([_verbatim(side) for side in sides]))
+    ids = number_rows(parts)
+    return (ids[:count], ids[count:]) if moves else (ids, ids)
 
 
 def _verbatim(values: Values) -> pa.Array:
@@ -119,35 +133,19 @@ def _verbatim(values: Values) -> pa.Array:
     return verbatim.cast(pa.large_binary()).fill_null(b"")
 
 
-def _roots(previous: Indices) -> Indices:
-    """The first known change to each row, by following links that double in length."""
-    roots = np.where(previous < 0, np.arange(len(previous)), previous)
-    while not np.array_equal(further := roots[roots], roots):
-        roots = further
-    return roots
-
-
-def _latest(marked: Mask, previous: Indices, order: Indices) -> Indices:
-    """For each change, the latest marked one to its row, itself included; failing that, the row's first."""
-    places = np.where((marked | (previous < 0))[order], np.arange(len(order)), 0)
-    latest = np.empty_like(order)
-    latest[order] = order[np.maximum.accumulate(places)]
-    return latest
-
-
 def _take(values: Values, indices: Indices, valid: Mask) -> Values:
-    masked = pa.array(np.where(valid, indices, 0), mask=~valid)
+    masked = pa.array(indices) if valid.all() else pa.array(np.where(valid, indices, 0), mask=~valid)
     return Values(values.typed.take(masked), None if values.verbatim is None else values.verbatim.take(masked))
 
 
-def _fill(column: ColumnChanges, states: NDArray[np.uint8], previous: Indices, order: Indices) -> ColumnChanges:
-    absent, patch = states == ABSENT, states == PATCH
+def _fill(column: ColumnChanges, states: NDArray[np.uint8], chains: Chains) -> ColumnChanges:
+    absent, patch, previous = states == ABSENT, states == PATCH, chains.previous
     compared = patch | (states == ASSIGNED)
     if not (absent.any() or compared.any()):
         return column
     whole = ~absent & ~patch
-    known = whole[_latest(whole, previous, order)]
-    holders, new = _latest(~absent, previous, order), column.new
+    known = whole[chains.latest(whole)]
+    holders, new = chains.latest(~absent), column.new
     if (patch & known).any():
         from cdckit.model.json_patch import apply_patches  # brings in Numba, which other queries must not wait for
 

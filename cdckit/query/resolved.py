@@ -1,16 +1,19 @@
 """Give queries changes that carry whole rows: the events themselves where they do, else cached stand-ins."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import msgspec
 import pyarrow as pa
 
+from cdckit.model.changes import MOVED
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, Cascade
 from cdckit.query.cells import Epoch
-from cdckit.query.resolving import Window, resolve
+from cdckit.query.resolving import Window, markers_of, resolve
 from cdckit.query.triggers import Triggers, can_trigger
 from cdckit.query.view import Life, View
 from cdckit.store.parquet import write_parquet
@@ -31,11 +34,19 @@ def epochs_of(view: View, life: Life, version: Version, until: int = NEVER, *, w
     return _Resolver(view, life, with_old, ()).epochs(version, until)
 
 
-def apply_json_patches(view: View, tables: Iterable[str]) -> None:
-    """Resolve these tables now if they hold JSON patches, so that queries need not load the kernel for it."""
-    for life, version in (bearer for name in tables for bearer in view.named.get(name, ())):
-        if any(segment.patches for segment in view.segments_of(life.source, version)):
-            epochs_of(view, life, version)
+def epochs_for_states(view: View, life: Life, version: Version, until: int = NEVER) -> list[Epoch]:
+    """As `epochs_of`, but a row's family messages in one transaction may be a single change, an upsert or a delete."""
+    return _Resolver(view, life, False, (), for_states=True).epochs(version, until)
+
+
+def resolve_ahead(view: View, tables: Iterable[str]) -> None:
+    """Do for these tables what a first `as_of` should not wait for: join families, and apply JSON patches."""
+    for life in dict.fromkeys(life for name in tables for life, _ in view.named.get(name, ())):
+        for last in life.generation_ends():
+            versions = life.generation(last)
+            segments = (segment for version in versions for segment in view.segments_of(life.source, version))
+            if any(map(markers_of, versions)) or any(segment.patches for segment in segments):
+                epochs_for_states(view, life, last)
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class _Resolver:
     life: Life
     with_old: bool
     children: tuple[Life, ...]  # the tables that are waiting for this one's deletes and key changes
+    for_states: bool = False
 
     def epochs(self, version: Version, until: int) -> list[Epoch]:
         epochs: list[Epoch] = []
@@ -52,19 +64,27 @@ class _Resolver:
             chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
             epochs.append(Epoch(each, []))
             batch: list[Window] = []
+            brief = self._can_be_brief(each)
             for window in self._windows(each, until):
                 chain.update(window.dependencies(self.life.unseen_until(window.first)))
                 window.digest = chain.hexdigest()[:24]
                 if batch and not self._fits(batch, window):
-                    self._resolve(epochs, batch)
+                    self._resolve(epochs, batch, brief)
                     batch = []
-                if batch or (ready := self._ready(window)) is None:
+                if batch or (ready := self._ready(window, brief)) is None:
                     batch.append(window)
                 else:
                     epochs[-1] = Epoch(each, epochs[-1].segments + ready)
             if batch:
-                self._resolve(epochs, batch)
+                self._resolve(epochs, batch, brief)
         return epochs
+
+    def _can_be_brief(self, version: Version) -> bool:
+        if not (self.for_states and version.key and markers_of(version)) or self.life.cascades:
+            return False
+        events = Epoch(version, self.view.segments_of(self.life.source, version))
+        moves = MOVED in events.fields or events.changes_any(version.key)
+        return not moves and not any(segment.patches for segment in events.segments)
 
     def _windows(self, version: Version, until: int) -> Iterator[Window]:
         """Each segment with the stretch before it, and the stretch after the last: cascades may fall anywhere."""
@@ -110,18 +130,20 @@ class _Resolver:
     def _needs_work(self, window: Window) -> bool:
         return bool(window.segment and (window.segment.lacking or (self.with_old and window.segment.lacks_old)))
 
-    def _name(self, window: Window) -> str:
+    def _name(self, window: Window, brief: bool) -> str:
         """A window that needs work only for its old values shares no entry with one that may need none."""
-        slot = f"{self.life.source.id} {self.life.versions[0].name} {window.after} {self._needs_work(window)}"
+        kind = "brief" if brief else self._needs_work(window)
+        slot = f"{self.life.source.id} {self.life.versions[0].name} {window.after} {kind}"
         return f"{hashlib.sha256(slot.encode()).hexdigest()[:16]}-{window.digest}"
 
-    def _ready(self, window: Window) -> list[Segment] | None:
+    def _ready(self, window: Window, brief: bool) -> list[Segment] | None:
         segment = window.segment
         if self._needs_work(window) or window.has_triggers:
-            if (entry := self.view.cache.find(self._name(window), _Entry)) is None:
-                return None
+            name = self._name(window, brief)
+            if (entry := self.view.cache.find(name, _Entry)) is None:
+                return self._ready(window, brief=False) if brief else None
             if entry.segment:
-                segment = replace(entry.segment, path=self.view.cache.path(self._name(window), _ROWS))
+                segment = replace(entry.segment, path=self.view.cache.path(name, _ROWS))
         return [replace(segment, digest=window.digest)] if segment else []
 
     def _fits(self, batch: Sequence[Window], window: Window) -> bool:
@@ -135,16 +157,19 @@ class _Resolver:
         )
         return small and self.life.unseen_until(window.first) < batch[0].first
 
-    def _resolve(self, epochs: list[Epoch], batch: list[Window]) -> None:
-        done = list(epochs[-1].segments)
-        for window, (rows, derived) in zip(batch, resolve(self.view, self.life, epochs, batch), strict=True):
-            if self._ready(window) is None:
-                with self.view.catalog.reporting_failures():
-                    self._save(
-                        self._name(window), epochs[-1].version, rows if derived or self._needs_work(window) else None
-                    )
-            done += self._ready(window) or []
-        epochs[-1] = Epoch(epochs[-1].version, done)
+    def _resolve(self, epochs: list[Epoch], batch: list[Window], brief: bool) -> None:
+        version = epochs[-1].version
+
+        def keep(window: Window, outcome: tuple[pa.Table, bool]) -> list[Segment]:
+            rows, derived = outcome
+            if self._ready(window, brief) is None:
+                self._save(self._name(window, brief), version, rows if derived or self._needs_work(window) else None)
+            return self._ready(window, brief) or []
+
+        outcomes = list(resolve(self.view, self.life, epochs, batch, brief=brief))
+        with self.view.catalog.reporting_failures(), ThreadPoolExecutor(os.cpu_count()) as threads:
+            kept = [segment for segments in threads.map(keep, batch, outcomes) for segment in segments]
+        epochs[-1] = Epoch(version, epochs[-1].segments + kept)
 
     def _save(self, name: str, version: Version, rows: pa.Table | None) -> None:
         if rows is None:

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from cdckit.model import changes
-from cdckit.model.changes import ABSENT, CELLS, COMMIT, OP, SAME, SENT, STEP, ColumnChanges, Values, fields_for
+from cdckit.model.changes import ABSENT, CELLS, COMMIT, OP, SAME, SENT, STEP, TS, ColumnChanges, Values, fields_for
 from cdckit.model.errors import StoreError
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, STEPS
 from cdckit.query import quoting
 from cdckit.query.cascades import derive
 from cdckit.query.cells import Epoch, Rows
-from cdckit.query.replay import Batch, Mask, choose, replay
+from cdckit.query.chains import Indices, Mask
+from cdckit.query.replay import Batch, choose, replay, rows_left
 from cdckit.query.state import state
 from cdckit.query.triggers import Triggers
 from cdckit.query.view import Life, View
@@ -50,8 +52,10 @@ class Window:
         return msgspec.json.encode([self.segment and self.segment.path, unseen_until, parents])
 
 
-def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Window]) -> Iterator[tuple[pa.Table, bool]]:
-    """Yield each window's resolved changes, and whether some of them were derived."""
+def resolve(
+    view: View, life: Life, epochs: list[Epoch], windows: Sequence[Window], *, brief: bool
+) -> Iterator[tuple[pa.Table, bool]]:
+    """Yield each window's resolved changes, and whether some of them were derived. `brief` keeps what states need."""
     version = epochs[-1].version
     segments = [window.segment for window in windows if window.segment]
     triggers = [found for window in windows if window.has_triggers for found in window.triggers]
@@ -59,7 +63,8 @@ def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Windo
         view, epochs, NEVER, life.unseen_until(windows[0].first), complete=not life.doubts_at(windows[0].first)
     )
     seed = view.arrow(_seed_sql(view, before, Epoch(version, segments), triggers))
-    events = [view.catalog.read(segment.path) for segment in segments]
+    needed = {COMMIT, STEP, TS, OP, CELLS, *(name for each in fields_for(tuple(version.names)) for name in each[:2])}
+    events = [view.catalog.read(s.path, sorted(s.fields & needed) if brief else None) for s in segments]
     if events:
         types = {field.name: field for table in events for field in table.schema}
         seed = seed.cast(pa.schema([types.get(field.name, field) for field in seed.schema]))
@@ -74,7 +79,10 @@ def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Windo
         if (derived := derive(rows, batch, version, found)) is not None:
             rows = pa.concat_tables([rows, derived], promote_options="permissive")
             rows = rows.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])  # stable: a cause precedes its effects
-    rows = _replayed(view, life, version, rows).slice(len(seed)) if len(rows) > len(seed) else rows[:0]
+    if brief:
+        rows = _rows_left(view, life, version, rows, np.cumsum([len(seed), *map(len, events[:-1])]))
+    else:
+        rows = _replayed(view, life, version, rows).slice(len(seed)) if len(rows) > len(seed) else rows[:0]
     commits, steps, start = rows[COMMIT].to_numpy(), rows[STEP].to_numpy(), 0
     for window in windows:
         commit, step = divmod(min(window.through, NEVER - 1), STEPS)
@@ -120,15 +128,31 @@ def _batch(rows: pa.Table, version: Version, unit: int) -> Batch:
 
 def _replayed(view: View, life: Life, version: Version, rows: pa.Table) -> pa.Table:
     batch = _batch(rows, version, life.source.unit)
-    markers = version.positions(family.marker for family in version.families if family.marker is not None)
     try:
-        replay(batch, version.key_positions, markers, lambda new_rows: _fill_defaults(view, version, batch, new_rows))
+        replay(batch, version.key_positions, markers_of(version), partial(_fill_defaults, view, version, batch))
     except (ValueError, IndexError) as error:
         raise StoreError(
             f"A partial JSON update of {version.name} does not fit the document before it ({error}). "
             "The table was changed without logging, or the log is damaged. Capture a log from after that."
         ) from error
-    arrays = {name: rows[name] for name in rows.schema.names} | {SENT: rows[CELLS]}
+    return _table(batch, version, {name: rows[name] for name in rows.schema.names} | {SENT: rows[CELLS]})
+
+
+def _rows_left(view: View, life: Life, version: Version, rows: pa.Table, starts: Indices) -> pa.Table:
+    """`starts` are where each segment's events begin, after the seed."""
+    batch = _batch(rows, version, life.source.unit)
+    for start in starts:  # so that every segment keeps a change, even one that lies within a transaction
+        batch.transactions[start:] += 1
+    kept = rows_left(batch, version.key_positions, markers_of(version), partial(_fill_defaults, view, version, batch))
+    table = _table(batch, version, {name: rows[name].take(kept) for name in (COMMIT, STEP, TS)})
+    return table.slice(int(np.searchsorted(kept, starts[0])))
+
+
+def markers_of(version: Version) -> Sequence[int]:
+    return version.positions(family.marker for family in version.families if family.marker is not None)
+
+
+def _table(batch: Batch, version: Version, arrays: dict[str, pa.Array]) -> pa.Table:
     for column, fields in zip(batch.columns, fields_for(tuple(version.names)), strict=True):
         arrays |= column.arrays(fields)
     return pa.table(arrays | {CELLS: changes.encode_states(batch.states), OP: changes.encode_ops(batch.ops)})
