@@ -17,7 +17,10 @@ from benchmarks.churn import CHANGES, ROWS, TABLE, Mark
 from benchmarks.logs import MB, folder_size
 from benchmarks.textbook import Textbook
 
-INSTANTS = (0.23, 0.47, 0.71, 0.97, 1)  # shares of the log; odd ones, so as not to land on checkpoints
+# Shares of the log; odd ones, so as not to land on checkpoints. The table has its full size from a tenth on.
+INSTANTS = (0.0002, 0.005, 0.025, 0.05, 0.1, 0.11, 0.15, 0.23, 0.37, 0.43, 0.47, 0.71, 0.97, 1)
+PAGE_BYTES = 4096
+LONG_HISTORY = 9_000_000
 SPAN_START, SHORT_SPAN = 0.61, 40_000
 KEYS = (0.3, 0.7, 1)  # shares of the first rows; the later a row, the more often it changes
 LOOKUP_SECONDS = 0.1
@@ -44,15 +47,16 @@ def optimized(runs: int) -> None:
     for mark in map(_mark, INSTANTS):
         theirs = _textbook_state(mark, runs)[0]
         ours = [_as_of(store, mark, point, runs) for point in (mark.time, mark.position)]
-        times.append(max(ours))
+        times += [max(ours)] * (mark.changes >= LONG_HISTORY)
         ratios.append(theirs / max(ours))
-        rows.append([f"{mark.changes:,}", *(f"{each:.2f}" for each in (theirs, *ours)), f"{ratios[-1]:.1f}x"])
-    header = ["changes so far", "textbook, s", "by time, s", "by position, s", "against the textbook"]
+        shown = (f"{each * 1000:,.1f}" for each in (theirs, *ours))
+        rows.append([f"{mark.changes:,}", f"{mark.rows:,}", *shown, f"{ratios[-1]:.1f}x"])
+    header = ["changes so far", "rows", "textbook, ms", "by time, ms", "by position, ms", "against the textbook"]
     report.table("`as_of(...).arrow()` after `optimize()`", header, rows)
 
     worst, growth = min(ratios), max(times) / times[0]
     speed = f"{report.target('at least 6x', worst >= 6)}; {report.target('aim 15x', worst >= 15)}"
-    longer = f"slowest over the first, as the history grows {INSTANTS[-1] / INSTANTS[0]:.1f}x"
+    longer = f"slowest over the first, as the history grows from {LONG_HISTORY:,} changes"
     rows = [
         ["worst against the textbook", f"{worst:.1f}x", speed],
         [longer, f"{growth:.1f}x", report.target("at most 2x", growth <= 2)],
@@ -134,9 +138,16 @@ def _textbook_state(mark: Mark, runs: int) -> tuple[float, tuple[object, ...]]:
 
 
 def _as_of(store: cdckit.Store, mark: Mark, point: str | None, runs: int) -> float:
-    seconds, state = _best(runs, lambda: store.table(TABLE).as_of(point).arrow())
+    seconds, state = _best(runs, lambda: _touched(store.table(TABLE).as_of(point).arrow()))
     _agree(f"the state at {point or 'the end'}", _digest(state), _textbook_state(mark, runs)[1])
     return seconds
+
+
+def _touched(state: pa.Table) -> pa.Table:
+    """Read a byte of every page of memory, so that rows which are only mapped pay for being brought in."""
+    for buffer in (each for column in state.columns for chunk in column.chunks for each in chunk.buffers() if each):
+        bytes(memoryview(buffer)[::PAGE_BYTES])
+    return state
 
 
 def _digest(state: pa.Table) -> tuple[object, ...]:

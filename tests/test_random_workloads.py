@@ -38,6 +38,7 @@ def test_as_of_equals_select(server, features, seed, request, tmp_path, monkeypa
         check_states(workload, shuffled, sample)
         monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 2)
         monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 12)
+        monkeypatch.setattr("cdckit.query.mapped.BLOCK_ROWS", 5)
         assert shuffled.optimize().checkpoints
         check_states(workload, shuffled, sample)
         for last in sample[-6:]:

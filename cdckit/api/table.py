@@ -46,8 +46,7 @@ class Table(Shown):
         and lists in `_unknown` the columns whose values are not known.
         """
         view = self._view()
-        table = as_of(view, view.full_name(self.name), at, partial=partial)
-        return Result(view, table.sql, self.name, table.cut, table.key)
+        return Result(view, as_of(view, view.full_name(self.name), at, partial=partial), self.name)
 
     def changes(self, since: Point | None = None, until: Point | None = None, layout: Layout = "nested") -> Result:
         """One row per change after `since` and up to `until`, in commit order.

@@ -32,7 +32,7 @@ def optimize(catalog: Catalog, new_view: Callable[[], View]) -> Optimized:
         lives = dict.fromkeys(life for bearers in view.named.values() for life, _ in bearers)
         total = sum(segment.rows for segments in view.contents.segments.values() for segment in segments if segment.ops)
         with progress_bar("optimize", total, " changes") as advance:
-            made = sum(build_checkpoints(view, life, advance) for life in lives)
+            made = sum(build_checkpoints(view, life, advance, thorough=True) for life in lives)
         writer.cache_in_use = view.cache.used
         del view  # its lease would keep the replaced files
     return Optimized(merged, made, time.perf_counter() - started)

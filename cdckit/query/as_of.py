@@ -1,7 +1,11 @@
 """A table as it was at a point, or the reason why that cannot be known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+
+import pyarrow as pa
 
 from cdckit.model.changes import distinct_names
 from cdckit.model.errors import IncompleteHistory, UnknownTable
@@ -9,8 +13,9 @@ from cdckit.model.points import Point, show_position, show_time
 from cdckit.model.schema import Inherited, Version
 from cdckit.model.timeline import NEVER, Doubt, Source
 from cdckit.query import quoting
-from cdckit.query.cells import Epoch, Rows
+from cdckit.query.cells import Epoch, Rows, visible_values
 from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.mapped import MAPPED, MappedState
 from cdckit.query.resolved import epochs_for_states, epochs_of
 from cdckit.query.shards import SHARD, folded
 from cdckit.query.state import state, state_before
@@ -21,9 +26,14 @@ _PARTIAL = "partial=True (--partial) gives the rows that the log does show."
 
 @dataclass(frozen=True)
 class TableAt:
-    sql: str
+    make_sql: Callable[[], str]
     cut: Cut
     key: list[str]  # as the query names them
+    read: Callable[[], pa.Table] | None = None  # a quicker way to the same rows than the query
+
+    @cached_property
+    def sql(self) -> str:
+        return self.make_sql()
 
 
 def rows_at(view: View, name: str, at: Point | None, cut: Cut, *, partial: bool) -> tuple[Version, Rows]:
@@ -56,7 +66,8 @@ def as_of(view: View, name: str, at: Point | None, *, partial: bool) -> TableAt:
     if not tables:
         version_at(view, shards[0], cut.seq)
     key = next(iter(tables.values())).key
-    return TableAt(folded({shard: table.sql for shard, table in tables.items()}), cut, [SHARD, *key] if key else [])
+    sql = folded({shard: table.sql for shard, table in tables.items()})
+    return TableAt(lambda: sql, cut, [SHARD, *key] if key else [])
 
 
 def exists(view: View, name: str, seq: int) -> bool:
@@ -64,17 +75,24 @@ def exists(view: View, name: str, seq: int) -> bool:
 
 
 def _table_at(view: View, name: str, at: Point | None, cut: Cut, partial: bool) -> TableAt:
-    version, rows = rows_at(view, name, at, cut, partial=partial)
-    names = distinct_names([*(column.name for column in version.visible), "_unknown"])
-    selected = [
-        f"{quoting.shown(rows.cells[column.id].value, column.type)} AS {quoting.name(shown)}"
-        for column, shown in zip(version.visible, names, strict=False)
-    ]
-    if partial:
-        selected.append(f"{unknown_names(version, rows)} AS {quoting.name(names[-1])}")
-    shown = {column.id: shown for column, shown in zip(version.visible, names, strict=False)}
+    life, version = version_at(view, name, cut.seq)
+    *names, unknown = distinct_names([*(column.name for column in version.visible), "_unknown"])
+    shown = {column.id: shown for column, shown in zip(version.visible, names, strict=True)}
     key = [shown[column_id] for column_id in version.key if column_id in shown]
-    return TableAt(f"SELECT {', '.join(selected) or 'NULL AS _'} FROM ({rows.sql})", cut, key)
+
+    def make_sql() -> str:
+        _, rows = rows_at(view, name, at, cut, partial=partial)
+        values = visible_values(version, rows.cells)
+        selected = [f"{value} AS {quoting.name(shown)}" for value, shown in zip(values, names, strict=True)]
+        if partial:
+            selected.append(f"{unknown_names(version, rows)} AS {quoting.name(unknown)}")
+        return f"SELECT {', '.join(selected) or 'NULL AS _'} FROM ({rows.sql})"
+
+    certain = not partial and not life.doubts_at(cut.seq) and view.cache.has_any(MAPPED)
+    if certain and (mapped := MappedState.of(view, epochs_for_states(view, life, version, cut.seq)[-1], cut.seq)):
+        return TableAt(make_sql, cut, key, lambda: mapped.read(names))
+    sql = make_sql()  # now, since it may refuse
+    return TableAt(lambda: sql, cut, key)
 
 
 def version_at(view: View, name: str, seq: int) -> tuple[Life, Version]:

@@ -199,6 +199,11 @@ def select_as(row: Row, names: Row) -> list[str]:
     ]
 
 
+def visible_values(version: Version, row: Row) -> list[str]:
+    """As users see them."""
+    return [quoting.shown(row[column.id].value, column.type) for column in version.visible]
+
+
 def identity(row: Row, column_ids: Sequence[int]) -> list[str]:
     """What tells keys apart. Two odd dates both read as NULL, but differ verbatim."""
     cells = [row[column_id] for column_id in column_ids]

@@ -30,6 +30,10 @@ def slot_of(digest: str) -> str:
     return f"checkpoint{digest}"
 
 
+def starts_at(view: View, digest: str) -> bool:
+    return bool(view.cache.names_in(slot_of(digest)))
+
+
 def find(view: View, epoch: Epoch, index: int) -> tuple[str, Checkpoint, int] | None:
     """The checkpoint that starts at a segment, with how many of its segments are still the epoch's."""
     found = []

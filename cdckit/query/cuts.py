@@ -24,6 +24,7 @@ from cdckit.model.points import (
 from cdckit.model.timeline import NEVER, RANKS, STEPS, Notation, Source, end_of, seq_of
 from cdckit.query import quoting
 from cdckit.query.expired import Expired, from_horizon
+from cdckit.query.places import places_in
 from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
@@ -123,8 +124,14 @@ class _Log:
         latest = max(segments, key=lambda segment: segment.last if segment.last <= seq else segment.first)
         if all(segment.last <= seq for segment in segments) and self._source.notation != Notation.LISTED:
             return latest.last, latest.last_ts, show_position(self._source, latest.last)
+        wanted = [segment for segment in segments if segment is latest or segment.last > seq]
+        if self._source.notation != Notation.LISTED:
+            places = (places_in(self._view.catalog, segment.path) for segment in wanted)
+            rows = ((each, each.count_through(seq) - 1) for each in places)
+            place, time = max(((each.seq(row), each.time(row)) for each, row in rows), key=lambda pair: pair[0])
+            return place, time, show_position(self._source, place)
         found = self._ask(
-            (segment for segment in segments if segment is latest or segment.last > seq),
+            wanted,
             lambda segment, file: (
                 f"SELECT {SEQ} AS seq, epoch_us({TS}) AS ts, {position_sql(self._source, segment.fields)} AS position "
                 f"FROM (FROM {file} WHERE {up_to(seq)} ORDER BY {COMMIT} DESC, _step DESC LIMIT 1)"
@@ -162,12 +169,10 @@ class _Log:
         starts = [ts for ts in (*(s.start_ts for s in source.spans[:1]), *(c[0].first_ts for c in self._chains)) if ts]
         if starts and micros < min(starts):
             return 0
-        later = [next((s for s in chain if (s.last_ts or 0) > micros), None) for chain in self._chains]
-        found = self._ask(
-            filter(None, later),
-            lambda _, file: f"SELECT min({SEQ}) AS seq FROM {file} WHERE {TS} > {quoting.instant(micros)}",
-        )
-        seqs = [int(seq) for (seq,) in found]
+        later = [
+            next((s for s in chain if s.last_ts is not None and s.last_ts > micros), None) for chain in self._chains
+        ]
+        seqs = [places_in(self._view.catalog, segment.path).first_after(micros) for segment in later if segment]
         if not self._view.segments(source, TRANSACTIONS):
             seqs += [change.seq for change in source.schema_changes if (change.ts or 0) > micros]
         before_later = min((seq - seq % source.unit - 1 for seq in seqs), default=self.end)

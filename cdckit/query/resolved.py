@@ -13,6 +13,7 @@ from cdckit.model.changes import MOVED
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, Cascade
 from cdckit.query.cells import Epoch
+from cdckit.query.checkpoints import starts_at
 from cdckit.query.resolving import Window, markers_of, resolve
 from cdckit.query.triggers import Triggers, can_trigger
 from cdckit.query.view import Life, View
@@ -59,18 +60,21 @@ class _Resolver:
 
     def epochs(self, version: Version, until: int) -> list[Epoch]:
         epochs: list[Epoch] = []
-        chain = hashlib.sha256(_RULES)
+        chain, checkpointed = hashlib.sha256(_RULES), False
         for each in self.life.generation(version):
             chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
             epochs.append(Epoch(each, []))
             batch: list[Window] = []
-            brief = self._can_be_brief(each)
+            brief = not checkpointed and self._can_be_brief(each)
             for window in self._windows(each, until):
                 chain.update(window.dependencies(self.life.unseen_until(window.first)))
                 window.digest = chain.hexdigest()[:24]
-                if batch and not self._fits(batch, window):
+                # A checkpoint numbers every message, so from the first one on the changes must be those.
+                checkpointed = checkpointed or (self.for_states and starts_at(self.view, window.digest))
+                if batch and ((brief and checkpointed) or not self._fits(batch, window)):
                     self._resolve(epochs, batch, brief)
                     batch = []
+                brief = brief and not checkpointed
                 if batch or (ready := self._ready(window, brief)) is None:
                     batch.append(window)
                 else:

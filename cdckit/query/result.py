@@ -13,6 +13,7 @@ from cdckit.model.errors import Error
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import show_time, to_datetime
 from cdckit.query import quoting
+from cdckit.query.as_of import TableAt
 from cdckit.query.cuts import Cut
 from cdckit.query.engine import reporting_failures
 from cdckit.query.view import View
@@ -30,11 +31,16 @@ class Result(Shown):
     """A lazy query. It runs on each read, and always gives the answer for the store as it was when it was made."""
 
     def __init__(
-        self, view: View, sql: str, title: str = "", cut: Cut | None = None, order: Sequence[str] = ()
+        self, view: View, query: str | TableAt, title: str = "", cut: Cut | None = None, order: Sequence[str] = ()
     ) -> None:
-        self._view, self._title, self._cut, self._order = view, title, cut, order
-        self._sql = sql
-        self._bound: duckdb.DuckDBPyRelation | None = view.relation(sql)
+        table = query if isinstance(query, TableAt) else None
+        self._view, self._query, self._title = view, query, title
+        self._cut, self._order, self._read = (table.cut, table.key, table.read) if table else (cut, order, None)
+        self._bound: duckdb.DuckDBPyRelation | None = None if self._read else view.relation(self._sql)
+
+    @property
+    def _sql(self) -> str:
+        return self._query if isinstance(self._query, str) else self._query.sql
 
     @property
     def _relation(self) -> duckdb.DuckDBPyRelation:
@@ -63,7 +69,7 @@ class Result(Shown):
 
     def arrow(self) -> pa.Table:
         with reporting_failures():
-            return self._relation.to_arrow_table()
+            return self._read() if self._read else self._relation.to_arrow_table()
 
     def pl(self) -> "pl.DataFrame":
         import polars as pl
@@ -100,6 +106,8 @@ class Result(Shown):
             yield from self._relation.iter_rows()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if self._read:
+            return self._read().__arrow_c_stream__(requested_schema)
         with reporting_failures():
             reader = self._relation.to_arrow_reader(_BATCH_ROWS)
         if duckdb.extract_statements(self._sql)[-1].type == duckdb.StatementType.SELECT:

@@ -1,10 +1,11 @@
 """The resolved layer's files. Any reader may add some, and all can be deleted: they are rebuilt from the events.
 
-An entry is a JSON record and the Parquet files that it describes. It is named `slot-digest`: what it stands for, and
-a digest of all that it depends on. So an entry is never wrong, only unused.
+An entry is a JSON record and the files that it describes. It is named `slot-digest`: what it stands for, and a
+digest of all that it depends on. So an entry is never wrong, only unused.
 """
 
 import atexit
+import glob
 import os
 import shutil
 import tempfile
@@ -15,7 +16,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import pyarrow as pa
 
+from cdckit.model.errors import StoreError
 from cdckit.store.catalog import RESOLVED, Catalog
 from cdckit.store.parquet import flush_to_disk
 
@@ -39,8 +42,8 @@ class Cache:
     def _slots(self) -> dict[str, dict[str, Path]]:
         slots: dict[str, dict[str, Path]] = {}
         for folder in {self._own, self._writable}:
-            for path in folder.glob("*.json"):
-                slots.setdefault(path.stem.partition("-")[0], {})[path.stem] = folder
+            for name in glob.glob("*.json", root_dir=folder):  # noqa: PTH207 (a Path for each is slow)
+                slots.setdefault(name.partition("-")[0], {})[name.removesuffix(".json")] = folder
         for name in self._published:
             slots.setdefault(name.partition("-")[0], {})[name] = Path(RESOLVED)
         return slots
@@ -51,8 +54,23 @@ class Cache:
     def names_in(self, slot: str) -> list[str]:
         return list(self._slots.get(slot, ()))
 
+    def has_any(self, kind: str) -> bool:
+        """Whether a slot's name begins with this."""
+        return any(slot.startswith(kind) for slot in self._slots)
+
     def path(self, name: str, part: str) -> str:
         return self._locate(Path(f"{self._folder(name)}", f"{name}.{part}.parquet").as_posix())
+
+    def is_local(self, name: str) -> bool:
+        return name not in self._published
+
+    def mapped(self, name: str, part: str) -> pa.RecordBatchFileReader:
+        """An Arrow part of a local entry. Its batches are the file's own memory, which outlives the file's name."""
+        path = f"{self._folder(name)}/{name}.{part}"
+        try:
+            return pa.ipc.open_file(pa.memory_map(path))
+        except (OSError, pa.ArrowException) as error:
+            raise StoreError(f"{path}: cannot be read ({error}). Delete {self._own}, which is a cache.") from error
 
     def record(self, name: str) -> str:
         return self._published.get(name) or Path(f"{self._folder(name)}", f"{name}.json").read_text("utf-8")
@@ -70,9 +88,9 @@ class Cache:
         return msgspec.json.decode(self.record(name), type=kind)
 
     def add(self, name: str, parts: Mapping[str, Callable[[Path], object]], describe: Callable[[], object]) -> None:
-        """The record appears last, and each file appears whole."""
+        """The record appears last, and each file appears whole. A part is Parquet unless its name ends in `.arrow`."""
         self._writable.mkdir(exist_ok=True)
-        writers = {f"{name}.{part}.parquet": write for part, write in parts.items()}
+        writers = {f"{name}.{part}{'' if '.' in part else '.parquet'}": write for part, write in parts.items()}
         writers[f"{name}.json"] = lambda path: path.write_bytes(msgspec.json.encode(describe()))
         for file, write in writers.items():
             draft, path = self._writable / f"{uuid.uuid4().hex}.tmp", self._writable / file
