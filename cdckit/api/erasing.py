@@ -17,7 +17,7 @@ from cdckit.query import quoting
 from cdckit.query.cells import Epoch
 from cdckit.query.cuts import cut_at
 from cdckit.query.positions import SEQ
-from cdckit.query.resolved import apply_json_patches
+from cdckit.query.resolved import resolve_ahead
 from cdckit.query.row_history import Finder, Stay
 from cdckit.query.row_keys import KeyText, RowKey, parse_key
 from cdckit.query.view import Life, View
@@ -41,7 +41,7 @@ def erase(catalog: Catalog, new_view: Callable[[], View], table: str, key: RowKe
         return _plan(new_view(), table, key)[0]
     with Writer(catalog) as writer:
         removal = _carry_out(writer, new_view(), table, key)
-    apply_json_patches(view := new_view(), view.named if removal.done else ())
+    resolve_ahead(view := new_view(), view.named if removal.done else ())
     return removal
 
 

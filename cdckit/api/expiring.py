@@ -18,7 +18,7 @@ from cdckit.query.base_rows import base_batches
 from cdckit.query.cuts import cut_at
 from cdckit.query.expired import Expired, base_of, events_by
 from cdckit.query.positions import SEQ, between, position_sql, txn_sql, up_to
-from cdckit.query.resolved import apply_json_patches
+from cdckit.query.resolved import resolve_ahead
 from cdckit.query.view import Life, View
 from cdckit.store.catalog import Catalog
 from cdckit.store.horizon import base_start
@@ -32,7 +32,7 @@ def expire(catalog: Catalog, new_view: Callable[[], View], before: Point, label:
         return _plan(new_view(), before, label)[0]
     with Writer(catalog) as writer:
         removal = _carry_out(writer, new_view(), before, label)
-    apply_json_patches(view := new_view(), view.named if removal.done else ())
+    resolve_ahead(view := new_view(), view.named if removal.done else ())
     return removal
 
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from cdckit.model.changes import COMMIT, STEP, from_numpy
 from cdckit.query.cells import Epoch
 from cdckit.query.checkpoints import NUMBER, REPLACED_AT
-from cdckit.query.places import count_through
+from cdckit.query.places import count_through, integers
 from cdckit.query.view import View
 
 MAPPED = "mapped"
@@ -68,18 +68,18 @@ class MappedState:
     def read(self, names: Sequence[str]) -> pa.Table:
         with self.view.catalog.reporting_failures():
             places, file = self.view.cache.mapped(self.name, _PLACES), self.view.cache.mapped(self.name, _ROWS)
-            commits, steps, counts = map(np.from_dlpack, places.get_batch(0).columns)
+            commits, steps, counts = map(integers, places.get_batch(0).columns)
             count = int(counts[place - 1]) if (place := count_through(commits, steps, self.cut)) else 0
             blocks = [file.get_batch(index) for index in range(bisect_right(self.starts, count - 1))]
         fronts = [block[: len(block) - _replaced_by(block, count)] for block in blocks]
-        if fronts and not (written := np.from_dlpack(fronts[-1][NUMBER]) < count).all():
+        if fronts and not (written := integers(fronts[-1][NUMBER]) < count).all():
             fronts[-1] = fronts[-1].take(from_numpy(np.flatnonzero(written), pa.int64()))
         rows = pa.Table.from_batches([front for front in fronts if len(front)], file.schema)
         return rows.select(range(len(names))).rename_columns(names)
 
 
 def _replaced_by(block: pa.RecordBatch, count: int) -> int:
-    return bisect_right(np.from_dlpack(block[REPLACED_AT])[::-1], count - 1)
+    return bisect_right(integers(block[REPLACED_AT])[::-1], count - 1)
 
 
 def build(view: View, run: Epoch, before: str, changes: str, replaced_at: NDArray[np.int32]) -> None:
@@ -91,11 +91,11 @@ def build(view: View, run: Epoch, before: str, changes: str, replaced_at: NDArra
     def blocks() -> Iterator[pa.RecordBatch]:
         for batch in view.relation(before).to_arrow_reader(BLOCK_ROWS):
             starts.append(-1)
-            yield _block(batch.drop_columns(REPLACED_AT), np.full(len(batch), -1), np.from_dlpack(batch[REPLACED_AT]))
+            yield _block(batch.drop_columns(REPLACED_AT), np.full(len(batch), -1), integers(batch[REPLACED_AT]))
         start = 0
         for batch in view.relation(changes).to_arrow_reader(BLOCK_ROWS):
             numbers, commits, steps = np.arange(start, start + len(batch)), batch[COMMIT], batch[STEP]
-            places = np.stack([np.from_dlpack(commits), np.from_dlpack(steps), numbers + 1])
+            places = np.stack([integers(commits), integers(steps), numbers + 1])
             closes = np.ones(len(batch), np.bool_)
             closes[:-1] = (np.diff(places[0]) != 0) | (np.diff(places[1] // unit) != 0)
             ends.append(places[:, closes])

@@ -12,6 +12,7 @@ from cdckit.query import checkpoints, mapped, quoting
 from cdckit.query.cells import Epoch, Row, Rows, identity, named, visible_values
 from cdckit.query.checkpoints import BASE, NOT_REPLACED, NUMBER, REPLACED_AT, SORTED, Checkpoint, slot_of
 from cdckit.query.engine import reporting_failures
+from cdckit.query.places import integers
 from cdckit.query.resolved import epochs_of
 from cdckit.query.state import state
 from cdckit.query.view import Life, View
@@ -101,7 +102,7 @@ def _map(view: View, base: Rows, run: Epoch) -> None:
     with view.catalog.reporting_failures(), reporting_failures():
         numbered = f"SELECT {NUMBER}, {REPLACED_AT}::INTEGER FROM ({queries[SORTED][0]})"
         for batch in view.relation(numbered).to_arrow_reader():
-            replaced_at[np.from_dlpack(batch[0])] = np.from_dlpack(batch[1])
+            replaced_at[integers(batch[0])] = integers(batch[1])
         before = f"{select(names, f'{REPLACED_AT}::INTEGER AS {REPLACED_AT}')} FROM ({queries[BASE][0]})"
         mapped.build(
             view, run, before, f"{select(run.after(), COMMIT, STEP)} FROM {view.scan(run.segments)}", replaced_at

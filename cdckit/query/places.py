@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,11 @@ from cdckit.model.timeline import NEVER, STEPS, seq_of
 from cdckit.store.catalog import Catalog
 
 _NO_TIME = np.iinfo(np.int64).min
+
+
+def integers(array: pa.Array) -> NDArray[Any]:
+    """An array without NULLs, uncopied, and without the import of pandas that `to_numpy` brings."""
+    return np.from_dlpack(array)
 
 
 def count_through(commits: NDArray[np.int64], steps: NDArray[np.int64], seq: int) -> int:
@@ -49,4 +55,4 @@ def places_in(catalog: Catalog, path: str) -> Places:
     micros = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset)
     if times.null_count:
         micros = np.where(np.from_dlpack(times.is_valid().cast(pa.uint8())), micros, _NO_TIME)
-    return Places(np.from_dlpack(commits), np.from_dlpack(steps), micros)
+    return Places(integers(commits), integers(steps), micros)

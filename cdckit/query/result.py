@@ -35,7 +35,8 @@ class Result(Shown):
     ) -> None:
         table = query if isinstance(query, TableAt) else None
         self._view, self._query, self._title = view, query, title
-        self._cut, self._order, self._read = (table.cut, table.key, table.read) if table else (cut, order, None)
+        self._cut, self._order = table.cut if table else cut, table.key if table else order
+        self._read = table.read if table else None
         self._bound: duckdb.DuckDBPyRelation | None = None if self._read else view.relation(self._sql)
 
     @property
