@@ -20,6 +20,7 @@ START_SECONDS = 120
 # These trade durability for speed and change nothing in the log.
 FAST = ["--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-doublewrite=0", "--performance-schema=0"]
 FLAVOR_OPTIONS = {"8.4": ["--mysqlx=0"], "9": ["--mysqlx=0"], "5.7": [], "mariadb": ["--binlog-format=ROW"]}
+GTIDS = {"8.4": ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"], "mariadb": ["--log-slave-updates"]}
 MARIADB_TOOLS = {
     "mysqld": "mariadbd",
     "mysql": "mariadb",
