@@ -29,7 +29,7 @@ from cdckit.query.positions import SEQ, position_sql, txn_sql, up_to
 from cdckit.query.view import View
 from cdckit.store.segments import TRANSACTIONS, Segment
 
-_OPENING_SLACK = 1_000_000  # a file's opening time is cut to whole seconds
+_SECOND = 1_000_000  # a file's opening time is cut to whole seconds
 _GRACE = 60_000_000  # microseconds past the end of the log for which its last state still answers
 LONGEST_TRANSACTION = 2**36  # in bytes of log; an id seen further off than this has been used again
 
@@ -185,7 +185,8 @@ class _Log:
         one_stretch = len(self._source.spans) == 1 and first <= before_later
         last = (first,) if one_stretch else self._last_by(before_later)
         for span in reversed(timed):
-            if (last and last[0] >= span.start) or micros >= (span.start_ts or 0) + _OPENING_SLACK:
+            began = span.start_ts or 0
+            if (last and last[0] >= span.start) or micros >= began + (0 if began % _SECOND else _SECOND):
                 followed = any(other.start > span.end and other.start_ts for other in self._source.spans)
                 return min(before_later, span.end + (followed and micros > (span.end_ts or 0)))
         return 0
