@@ -21,6 +21,11 @@ import cdckit.api.capturing, cdckit.cli
 from cdckit.sources.live.transports import address_of, transport_of
 if address := address_of(sys.argv[3]):
     transport_of(address)
+from numba.core.dispatcher import Dispatcher
+for module in [module for name, module in sys.modules.items() if name.startswith("cdckit.")]:
+    for kernel in [each for each in vars(module).values() if isinstance(each, Dispatcher) and each.stats.cache_path]:
+        for signature, *_ in kernel._cache._cache_file._load_index():
+            kernel.compile(signature)
 while sys.stdin.readline():
     if (child := os.fork()) == 0:
         os.dup2(2, 1)

@@ -264,3 +264,34 @@ def test_another_server_with_the_same_tables_needs_a_name(server, store, mariadb
     store.capture(mariadb.url("live"), name="east")
     mariadb.execute("DROP DATABASE live")
     assert (ids(store), rows(store, "east.live.items")) == ([1, 2], [])
+
+
+@BOTH
+def test_a_statement_may_set_off_a_trigger_that_the_account_cannot_see(server, store):
+    server.execute(
+        "CREATE TABLE live.audit (id INT)",
+        "CREATE TRIGGER live.note AFTER INSERT ON live.items FOR EACH ROW INSERT INTO live.audit VALUES (NEW.id)",
+        "CREATE USER IF NOT EXISTS narrow@'127.0.0.1'",
+        "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'127.0.0.1'",
+        "GRANT SELECT ON live.* TO narrow@'127.0.0.1'",
+    )
+    url = server.url("live").replace("root", "narrow")
+    with pytest.raises(cdckit.SourceError, match="1044"):
+        store.capture(url + "d")
+    store.capture(url)
+    server.execute("SET binlog_format = STATEMENT", "INSERT INTO live.items (id) VALUES (3)")
+    store.capture(url)
+    server.execute("DROP USER narrow@'127.0.0.1'")
+    assert rows(store, "live.audit") == [(3,)]
+
+
+def test_rows_written_through_a_merge_table_reach_the_table_beneath(server, store):
+    server.execute(
+        "CREATE TABLE live.part (id INT NOT NULL) ENGINE = MyISAM",
+        "CREATE TABLE live.whole (id INT NOT NULL) ENGINE = MERGE UNION = (live.part) INSERT_METHOD = LAST",
+    )
+    store.capture(server.url("live"))
+    server.execute("INSERT INTO live.whole VALUES (1)")
+    assert list(store.capture(server.url("live")).tables) == ["live.part"]
+    assert rows(store, "live.part") == [(1,)]
+    assert store.tables().arrow()["table"].to_pylist() == ["live.items", "live.part"]

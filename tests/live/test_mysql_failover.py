@@ -123,7 +123,7 @@ def test_following_goes_on_from_a_promoted_replica(pair, front, store):
     assert ids(store, following_time)[:3] == [1, 2, 3]
     add(replica, 7)
     assert store.capture(front.url, since="earliest").changes == 1
-    with pytest.raises(cdckit.Error, match="name|another store"):
+    with pytest.raises(cdckit.Error, match=r"name|another store"):
         store.capture(primary.log_folder)
 
 
@@ -136,7 +136,7 @@ def test_a_position_in_both_logs_must_say_which(pair, store):
     new = add(replica, 3)
     store.capture(replica.url("live"))
     assert (ids(store, f"{old}@1"), ids(store, f"{new}@2")) == ([1, 2], [1, 2, 3])
-    with pytest.raises(cdckit.BadQuery, match="binlog.000001:5@1 or binlog.000001:5@2"):
+    with pytest.raises(cdckit.BadQuery, match=r"binlog.000001:5@1 or binlog.000001:5@2"):
         ids(store, "binlog.000001:5")
 
 
@@ -187,7 +187,9 @@ def test_since_takes_a_gtid(pair, store):
     primary = pair[0]
     primary.flush_logs()
     add(primary, 2)
-    [(gtid,)] = primary.execute(f"SELECT @@global.{'gtid_binlog_pos' if primary.flavor == 'mariadb' else 'gtid_executed'}")
+    [(gtid,)] = primary.execute(
+        f"SELECT @@global.{'gtid_binlog_pos' if primary.flavor == 'mariadb' else 'gtid_executed'}"
+    )
     primary.flush_logs()
     add(primary, 3)
     store.capture(primary.url("live"), since=gtid)
@@ -223,3 +225,18 @@ def test_tagged_gtids_and_compressed_transactions_are_matched(pair, store):
     promote(replica, primary)
     store.capture(replica.url("live"))
     assert ops(store) == ["snapshot", "insert", "insert"]
+
+
+def test_a_replica_that_does_not_log_what_it_applies_is_refused(pair, store):
+    primary, replica = pair
+    if primary.flavor != "mariadb":
+        pytest.skip("it is the default only on MariaDB")
+    options, replica.options = replica.options, ("--server-id=2",)
+    replica.restart()
+    try:
+        replica.wait_for(primary)
+        with pytest.raises(cdckit.SourceError, match="log_slave_updates=ON"):
+            store.capture(replica.url("live"))
+    finally:
+        replica.options = options
+        replica.restart()

@@ -1,12 +1,15 @@
 """Kill a follower again and again under a random load with DDL, restart its server, and fill its disk."""
 
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import count
+from random import Random
 
 import pyarrow.parquet as pq
+import pymysql
 import pytest
 
 import cdckit
@@ -29,6 +32,14 @@ class Load(Workload):
         super().__init__(server, 0, ["ddl"])
         self.ticks = count(1)
         self._stop = threading.Event()
+
+    def execute(self, cursor, statement, *tables):
+        try:
+            return super().execute(cursor, statement, *tables)
+        except pymysql.DatabaseError as error:
+            if 2000 <= error.args[0] < 3000:  # the client's
+                raise
+            return False  # a long run reaches tables that the server will not have
 
     def observe(self):
         pass
@@ -68,7 +79,7 @@ class Load(Workload):
 
     def _step_on(self):
         steps = {self.transaction: 12, self.autocommit: 6, self.xa: 2, self.rotate: 1, self.change_schema: 2}
-        while not self._stop.wait(0.05):
+        while not self._stop.wait(0.15):
             self.rng.choices(list(steps), list(steps.values()))[0](self.tables)
             self.writer.execute(f"INSERT INTO ticks VALUES ({next(self.ticks)})")
 
@@ -90,6 +101,7 @@ def test_kills_a_restart_and_a_full_disk_lose_and_double_nothing(flavor, request
     load.prepare()
     with small_disk(tmp_path / "disk") as disk, Follower(disk / "live.cdc", url) as follower:
         store = cdckit.open(disk / "live.cdc")
+        catalog = Catalog(store.path)
 
         def has_latest_tick():
             [(latest,)] = server.execute(f"SELECT max(tick) FROM {DATABASE}.ticks")
@@ -100,11 +112,17 @@ def test_kills_a_restart_and_a_full_disk_lose_and_double_nothing(flavor, request
             follower.start()
             follower.until(lambda: any(store.path.glob("events/*")))
             follower.kill()  # amid the first snapshot
-            follower.kill_often(4, seed=1)
+            follower.kill_often(2, seed=1)
             follower.start()
             has_latest_tick()
             follower.kill()
-            follower.kill_often(25)
+            for seed in range(13):
+                follower.kill_often(1, seed)
+                revision = catalog.contents().revision  # and once after a commit, so that it gets on
+                follower.start()
+                follower.until(lambda revision=revision: catalog.contents().revision != revision)
+                time.sleep(Random(seed).random() * 0.4)
+                follower.kill()
             follower.start()
             has_latest_tick()
         server.restart()

@@ -14,7 +14,7 @@ from cdckit.model.changes import fields_for
 from cdckit.model.errors import BadInput
 from cdckit.model.points import file_commit, show_position
 from cdckit.model.selection import Selection
-from cdckit.model.timeline import Source, end_of, seq_of
+from cdckit.model.timeline import NEVER, Source, end_of, seq_of
 from cdckit.sources.binlog.decode import Layout
 from cdckit.sources.binlog.events import Damage
 from cdckit.sources.binlog.logs import Log, LogCopy
@@ -42,7 +42,6 @@ _MICROS = 1_000_000
 class Ledger:
     def __init__(self, source: Source, state: State, segments: Iterable[Segment], selection: Selection) -> None:
         self.source, self.state = source, state
-        self.takes_everything = selection == EVERYTHING
         self.shapes = [parse_table_map(*saved) for saved in state.shapes]
         self.selection = selection
         self._shape_numbers = {saved: number for number, saved in enumerate(state.shapes)}
@@ -58,6 +57,10 @@ class Ledger:
         self._routine: Routine | None = None  # of that history
         self._described: tuple[History, Source] | None = None
         self.recount(segments)
+
+    @property
+    def takes_everything(self) -> bool:
+        return self.selection == EVERYTHING and not self.state.facts.rowless
 
     def full_name(self, table: TableName) -> str:
         return f"{self.source.name}.{table}" if self.source.name else str(table)
@@ -104,7 +107,21 @@ class Ledger:
     def selects(self, shape: int) -> bool:
         if shape not in self._selected:
             self._selected[shape] = self.selection.takes(self.table_of(shape))
-        return self._selected[shape]
+        return self._selected[shape] and self.shapes[shape].table not in self.state.facts.rowless
+
+    def pass_over(self, shape: int, first: int, last: int) -> None:
+        """Rows logged for a table that keeps none go to those beneath a MERGE, or it has become an ordinary one."""
+        facts, table = self.state.facts, self.shapes[shape].table
+        if table in facts.rowless and (self._selected[shape] or any(each.name == table for each in facts.routines)):
+            self._note_write(st.Write((table,)), first)
+            self._note_write(st.Write((table,)), last)
+
+    def _note_write(self, write: st.Write, seq: int) -> None:
+        run = self._writes.get(write)
+        if not run or bisect_right(self._snapshots, run.last) < bisect_right(self._snapshots, seq):
+            run = self._writes[write] = LoggedWrites(seq, seq, write.tables, write.mentions)
+            self.state.facts.writes.append(run)
+        run.last = seq
 
     def record(self, query: Query | None, txn: np.void, step: int, prefixes: Sequence[str]) -> None:
         """Take in a statement or, with None, an incident."""
@@ -112,11 +129,7 @@ class Ledger:
         if query is None:
             facts.incidents.append(seq)
         elif isinstance(statement := parse_logged(query.text, query.session), st.Write):
-            run = self._writes.get(statement)
-            if not run or bisect_right(self._snapshots, run.last) < bisect_right(self._snapshots, seq):
-                self._writes[statement] = LoggedWrites(seq, seq, statement.tables, statement.mentions)
-                facts.writes.append(self._writes[statement])
-            self._writes[statement].last = seq
+            self._note_write(statement, seq)
         elif statement and not (query.temporary and isinstance(statement, st.Truncate | st.AlterTable)):
             txn_id = f"{prefixes[txn['origin']]}{txn['number']}" if txn["origin"] else show_position(self.source, seq)
             sql = statement_to_keep(query.text)
@@ -236,6 +249,7 @@ class Ledger:
         shown = {v.table_id for v in history.versions if any(taken.takes(v.name[cut:]) for taken in selections)}
         dumped = {self.full_name(snapshot.name) for snapshot in self.state.facts.snapshots}
         shown |= {version.table_id for version in history.versions if version.name in dumped}
+        shown -= {v.table_id for v in history.versions if v.end == NEVER and v.path in self.state.facts.rowless}
         return replace(
             self.source,
             dialect="mysql",

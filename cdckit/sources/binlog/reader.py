@@ -10,6 +10,7 @@ from cdckit.model.errors import BadInput
 from cdckit.model.jit import Ints
 from cdckit.model.points import file_commit
 from cdckit.model.progress import Advance
+from cdckit.model.timeline import seq_of
 from cdckit.sources.binlog import events as ev
 from cdckit.sources.binlog import scan
 from cdckit.sources.binlog.compressed import expand
@@ -170,6 +171,10 @@ class Reader:
         selected = np.array([*(shape >= 0 and self._ledger.selects(shape) for shape in shapes), False])[rows["map"]]
         removing = np.unique(entries["shape"][~selected & may_cascade(entries) & (entries["shape"] >= 0)])
         self._file.removals.update(map(self._ledger.table_of, removing.tolist()))
+        for shape in (shape for shape in set(shapes) if shape >= 0 and self._ledger.state.facts.rowless):
+            if len(starts := entries["start"][entries["shape"] == shape]):
+                commits = starts[[0, -1]] + file_commit(self._log.number, 1)  # after the transaction before
+                self._ledger.pass_over(shape, *map(seq_of, commits.tolist()))
         # A statement's text shows values, so it goes where the rows after it go.
         followed = np.append(selected[1:], False)
         wanted = np.flatnonzero(selected | ((entries["shape"] == TEXT) & followed))

@@ -50,6 +50,7 @@ def _outline(facts: Facts, blind: Sequence[Blind], end: int) -> object:
     """Tables that are left out are hidden up to the log's end, wherever that is."""
     return (
         [len(listed) for listed in (facts.statements, facts.incidents, facts.snapshots, facts.given, facts.routines)],
+        (frozenset(facts.hidden_triggers), frozenset(facts.rowless)),
         [writes.last for writes in facts.writes],
         [(each.seq, NEVER if each.hides and each.until == end else each.until, each.removals) for each in blind],
     )

@@ -105,6 +105,8 @@ class Facts:
     given: list[GivenTable] = field(default_factory=list)  # newest first
     routines: list[Routine] = field(default_factory=list)  # from schemas and dumps, as are the character sets
     charsets: dict[str, Charset] = field(default_factory=dict)  # by database
+    hidden_triggers: set[str] = field(default_factory=set)  # databases whose triggers a live capture may not see
+    rowless: set[TableName] = field(default_factory=set)  # sequences, and tables that keep no rows of their own
 
     def learn(self, schema: Schema) -> None:
         self.routines = list(dict.fromkeys([*self.routines, *schema.routines]))

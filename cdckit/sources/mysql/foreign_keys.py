@@ -11,7 +11,7 @@ from cdckit.sources.mysql.facts import Blind
 from cdckit.sources.mysql.lineage import Lineage, Phase, Tracer
 from cdckit.sources.mysql.placement import Placement
 
-INCLUDE_PARENT = "Capture again with that table included."
+INCLUDE_PARENT = "Capture again with that table included: if it is in another database, by a URL that names none."
 
 
 class ForeignKeys:

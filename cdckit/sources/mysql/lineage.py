@@ -59,6 +59,7 @@ class Tracer:
         self._freed: dict[TableName | str, int] = {}  # when a name, or every name in a database, was last free
         self._charsets: dict[str, Charset] = {}
         self._given_charsets = facts.charsets
+        self._hidden_triggers, self._rowless = facts.hidden_triggers, facts.rowless
         self._routines: dict[TableName, set[TableName]] = defaultdict(set)
         for routine in facts.routines:
             self._define(routine)
@@ -219,9 +220,18 @@ class Tracer:
             pending += further
         cause = "it was written by a statement that the log holds as text, not as rows"
         blind = Blind(first, last, cause, "Set binlog_format=ROW on the server, and capture a new dump.", cascades=True)
-        for name in sorted(reached):
+        hiding = self._hidden_triggers & {name.database for name in targets or mentions if not self._was_created(name)}
+        if targets & self._rowless:
+            blind, hiding = replace(blind, cause="a MERGE table that may lie over it was written to", remedy=""), set()
+        cause = "a statement that the log holds as text may have reached it, by a trigger that the account cannot see"
+        for name in sorted(reached | {name for name in self._alive if name.database in hiding}):
             if name in targets or name in self._alive:
-                self.find(name).blind.append(blind)
+                self.find(name).blind.append(blind if name in reached else replace(blind, cause=cause))
+
+    def _was_created(self, name: TableName) -> bool:
+        """Where the log reaches, which then has its triggers too."""
+        lineage = self._alive.get(name)
+        return bool(lineage and lineage.phases[0].kind == "create" and lineage.phases[0].start > self._last_gap)
 
 
 def _reaches(blind: Blind, lineage: Lineage) -> bool:

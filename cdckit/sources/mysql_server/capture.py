@@ -21,6 +21,7 @@ from cdckit.sources.mysql_server.comparing import counterpart, server_tables
 from cdckit.sources.mysql_server.doctor import doctor
 from cdckit.sources.mysql_server.failover import Entry
 from cdckit.sources.mysql_server.joining import join
+from cdckit.sources.mysql_server.limits import learn_limits, refuse_partial_log
 from cdckit.sources.mysql_server.refreshing import Refresher
 from cdckit.sources.mysql_server.server import Server
 from cdckit.sources.mysql_server.stream import Stream
@@ -37,8 +38,9 @@ def capture(session: Session, address: Address) -> None:
         server = cleanup.enter_context(closing(Server(address)))
         first = None if options.since is None else _first_file(session, server, options.since)
         tables = server.tables(options.selection)
-        server.refuse_partial_log(tables)
+        refuse_partial_log(server, tables)
         joined = join(session, server, tables)
+        learn_limits(server, joined.state.facts, ())
         recorder = Recorder(session.writer, joined.source, joined.state, server.dialect, options, session.summary)
         session.connected()
 

@@ -10,6 +10,7 @@ from cdckit.sources.binlog.recorder import KIND, saved_state
 from cdckit.sources.binlog.state import State
 from cdckit.sources.live.session import Session
 from cdckit.sources.mysql.definitions import TableName
+from cdckit.sources.mysql_server.connection import quoted
 from cdckit.sources.mysql_server.failover import Entry, after_failover, at_mark, server_id_of
 from cdckit.sources.mysql_server.server import Server
 
@@ -40,15 +41,18 @@ def join(session: Session, server: Server, tables: set[TableName]) -> Joined:
     for source, state in known:
         if not state.files and source.log_name == server.log_name and (entry := _after_dump(state, server, files)):
             return Joined(replace(source, identity=identity), state, entry)
+    reset = "; or its log was reset, which looks the same" if server.dialect.mariadb else ""
     rivals = [source for source, state in known if state.contact and state.contact.address == server.contact.address]
     names = {f"{name}.{table}" if name else str(table) for table in tables}
     for source in sources.values():
         if source in rivals or (name and source.name == name) or any(each.name in names for each in source.versions):
             raise SourceError(
                 f"{server.address}: this is not the server that the store has as {source.label}, nor a GTID replica "
-                f"of it. Check the address. To keep both, capture it with {'another' if name else 'a'} name "
+                f"of it{reset}. Check the address. To keep both, capture it with {'another' if name else 'a'} name "
                 "(name=..., --name), which prefixes its tables, or into another store."
             )
+    if server.address.path:  # refuses a database that is misspelt, or that the account may not read
+        server.ask(f"USE {quoted(server.address.path)}")
     source = Source(max(sources, default=0) + 1, KIND, name, identity, Notation.FILE_OFFSET, server.log_name)
     return Joined(source, State(), None)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 
 from cdckit.model.progress import Advance, progress_bar
+from cdckit.model.summary import some_of
 from cdckit.sources.binlog.ledger import Ledger
 from cdckit.sources.binlog.snapshots import shape_at, store_table, stored_at
 from cdckit.sources.dump.reader import Batch
@@ -13,8 +14,10 @@ from cdckit.sources.live.session import Session
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql.history import History
 from cdckit.sources.mysql_server.connection import LogPosition
+from cdckit.sources.mysql_server.limits import learn_limits
 from cdckit.sources.mysql_server.server import Server
 from cdckit.sources.mysql_server.snapshot import Interrupted, read_tables
+from cdckit.sources.mysql_server.snapshot.dictionary import SYSTEM_DATABASES
 from cdckit.sources.mysql_server.stream import Stream
 
 ROUND_SECONDS = 30  # after which the tables read so far are committed, so that a kill does not lose them
@@ -49,8 +52,14 @@ class Refresher:
         """Read some of these tables, and return the positions at which they were read."""
         session, ledger, stream = self._session, self._ledger, self._stream
         left = names & self._server.tables(ledger.selection)
+        learn_limits(self._server, ledger.state.facts, {name.database for name in left})
+        if unseen := self._unseen(names - left):
+            remedy = "If they are there, grant it SELECT on them: `cdckit doctor URL` says how."
+            session.summary.notes.append(
+                f"The account does not see {some_of(unseen)}, so no snapshot was taken. {remedy}"
+            )
         for name in names - left:  # a view, the server's own, or gone
-            self._attempted(name, _LONGEST_PAUSE / _REST if name in self._rests else 0)
+            self._attempted(name, 0)
         if not left:
             return {}
         stream.hang_up()
@@ -85,6 +94,10 @@ class Refresher:
         session.status = status
         self._server.renew()
         return positions
+
+    def _unseen(self, names: set[TableName]) -> list[str]:
+        written = names.intersection(shape.table for shape in self._ledger.shapes) - self._ledger.state.facts.rowless
+        return [str(name) for name in written if name.database not in SYSTEM_DATABASES and not self._attempts[name]]
 
     def _counted(self, batches: Iterable[Batch], advance: Advance) -> Iterator[Batch]:
         for batch in batches:

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-import pymysql
 from pymysql import Connection
 
 from cdckit.model.errors import Disconnected, SourceError
@@ -19,7 +18,6 @@ from cdckit.sources.binlog.state import Contact
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql_server.connection import (
-    DENIED,
     LogPosition,
     Rows,
     ask,
@@ -76,7 +74,7 @@ class Server:
             return ask(self._connection, sql)
 
     def _contact(self, connection: Connection) -> Contact:
-        ask(connection, "SET SESSION time_zone = '+00:00', sql_select_limit = 18446744073709551615")
+        ask(connection, "SET SESSION time_zone = '+00:00'")
         [(server_id, uuid)] = ask(
             connection, "SELECT @@server_id, " + ("''" if self.dialect.mariadb else "@@server_uuid")
         )
@@ -116,27 +114,10 @@ class Server:
         names = "@@gtid_binlog_state, @@gtid_slave_pos" if self.dialect.mariadb else "@@global.gtid_executed"
         return GtidSet.parse(",".join(self.ask(f"SELECT {names}")[0]))
 
-    def refuse_partial_log(self, tables: set[TableName]) -> None:
-        """A table whose changes are not logged would pass for a quiet one."""
+    def filters(self) -> tuple[str, str]:
+        """The only databases that it logs, and those that it does not."""
         only, ignored = self.ask(status_statement(self._connection))[0][2:4]
-        for table in sorted(tables):
-            if table.database not in only.split(",") if only else table.database in ignored.split(","):
-                problem = f"the server does not log changes to {table}, because of binlog-do-db or binlog-ignore-db"
-                raise SourceError(f"{self.address}: {problem}. Remove that option, or exclude the table.")
-        recent = not self.dialect.mariadb and self.dialect.version >= 80026
-        variable = "log_replica_updates" if recent else "log_slave_updates"
-        if not self.ask(f"SELECT @@{variable}")[0][0] and self._replicates("REPLICA" if recent else "SLAVE"):
-            problem = "this is a replica that does not log what it applies"
-            raise SourceError(f"{self.address}: {problem}. Restart it with {variable}=ON, or capture its source.")
-
-    def _replicates(self, word: str) -> bool:
-        with reporting(self.address):
-            try:
-                return any("Yes" in row[10:12] for row in ask(self._connection, f"SHOW {word} STATUS"))
-            except pymysql.Error as error:
-                if error_code(error) in DENIED:  # MariaDB asks for a privilege that capture does not need
-                    return False
-                raise
+        return only, ignored
 
     @contextmanager
     def wire(self, number: int, offset: int, *, wait: bool) -> Iterator[Wire]:
