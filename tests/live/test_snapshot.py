@@ -156,6 +156,19 @@ def test_members_that_a_definition_cannot_spell(server):
 
 
 @on_one
+@pytest.mark.parametrize("logged", [False, True])
+def test_members_that_no_row_had_at_the_snapshot(server, store, logged):
+    columns = "id INT PRIMARY KEY, e ENUM('a', '😀', '😁'), s SET('b', '😀')"
+    run(server, f"SET sql_log_bin = {logged:d}", f"CREATE TABLE t ({columns}) CHARSET=utf8mb4")
+    store.capture(server.url("dumped"), since="earliest")
+    for row, values in enumerate(["1, 1", "3, 1", "1, 3"]):
+        run(server, f"INSERT INTO t VALUES ({row}, {values})")
+        summary = store.capture(server.url("dumped"))
+        assert bool(summary.tables["dumped.t"]["snapshot"]) == (row > 0 and not logged)
+    assert sorted(store.table("t").as_of().fetchall()) == [(0, "a", "b"), (1, "😁", "b"), (2, "a", "b,😀")]
+
+
+@on_one
 def test_rows_on_both_sides_of_a_packets_limit(server, monkeypatch):
     monkeypatch.setattr(rows, "BLOCK", 1 << 20)
     sizes = [250, 251, 65_536, 2**24 - 8, 2**24 - 7, 2**24 - 6, 2**24 + 9, 1]  # a length and the id take six bytes

@@ -100,6 +100,8 @@ def _enum(raw: pa.Array, type: DataType) -> Values:
     indices = np.where(odd, 0, numbers)
     if "" in members:  # number 0, the mark of a refused value, reads the same as that member
         odd |= numbers == 0
+    if type.unsure:
+        odd |= np.isin(numbers - 1, type.unsure)
     labels = from_texts(["", *members])
     indices = from_numpy(indices.astype(np.int32), pa.int32(), raw.buffers()[0])
     return Values(pa.DictionaryArray.from_arrays(indices, labels, safe=False), _numbers_where(odd, raw))
@@ -110,8 +112,8 @@ def _set(raw: pa.Array, type: DataType) -> Values:
     labels = _map_distinct(
         raw, lambda mask: ",".join(m for bit, m in enumerate(members) if mask >> bit & 1), pa.string()
     )
-    visible = _all_bits(len(members)) & ~sum(1 << bit for bit, member in enumerate(members[:63]) if not member)
-    return Values(labels, _numbers_where(_bits(raw) & ~visible != 0, raw))
+    visible = sum(1 << bit for bit, member in enumerate(members) if member and bit not in type.unsure)
+    return Values(labels, _numbers_where(_bits(raw).view(np.uint64) & ~np.uint64(visible) != 0, raw))
 
 
 def _map_distinct(array: pa.Array, function: Callable[[Any], Any], type: pa.DataType) -> pa.Array:

@@ -90,7 +90,7 @@ class MappedColumn:
             fits = self.unsigned in (None, defined.unsigned)
         elif bare.name in ("enum", "set"):
             fits = self.members is None or len(self.members) == len(defined.members)
-            defined = replace(defined, members=self.members or defined.members)
+            defined = replace(defined, members=self.members, unsure=()) if self.members else defined
         elif bare.name in ("decimal", "bit", "binary", "varbinary") or self.code in _TIMES:
             fits = (bare.length, bare.scale) == (defined.length, defined.scale) and self.charset in (None, "binary")
         else:

@@ -30,7 +30,7 @@ _INSERT = re.compile(rb"""(?:INSERT|REPLACE) (?:[^`"\n]|`[^`\n]*`|"[^"\n]*")*? V
 _ROW_LINE = re.compile(rb"INSERT |REPLACE |\(")
 _ROWS_FOLLOW = re.compile(rb"-- Dumping data for table |LOCK TABLES .* WRITE|/\*!40000 ALTER TABLE .* DISABLE KEYS")
 _SETTING = re.compile(rb"(?i)/\*!\d+ SET (NAMES|character_set_client|TIME_ZONE|@OLD_SQL_MODE|SQL_MODE)[ =]+'?([^\s']+)")
-ENGINES_WITHOUT_ROWS = frozenset({"mrg_myisam", "merge", "federated"})
+ENGINES_WITHOUT_ROWS = frozenset({"mrg_myisam", "merge", "federated", "blackhole"})
 _CUT_SHORT = "the dump is cut short. Copy it again, or dump again and check that the command succeeds."
 _USE_UTF8 = "Dump again with `--default-character-set=utf8mb4`."
 

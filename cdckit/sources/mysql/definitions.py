@@ -59,6 +59,7 @@ class DataType:
     collation: str | None = None  # None is the character set's default
     members: tuple[str, ...] = ()
     zerofill: bool = False
+    unsure: tuple[int, ...] = ()  # the places of members in which a `?` may stand for another character
 
     @property
     def engine_type(self) -> str:

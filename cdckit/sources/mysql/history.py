@@ -22,6 +22,7 @@ GIVE_SCHEMA = "Capture again with schema=FILE (--schema), where FILE is the outp
 _TAKE_A_DUMP = "a dump made with `mysqldump --single-transaction --source-data=2`"
 _EARLIER_LOGS = f"Capture the earlier binlogs, back to its CREATE TABLE, or {_TAKE_A_DUMP}."
 _LATER_DUMP = f"For later states, capture {_TAKE_A_DUMP}."
+_FULL_METADATA = "Capture the server again, or have it log with binlog_row_metadata=FULL."
 _REMEDIES = {
     UNNAMED: f"{GIVE_SCHEMA} (with schema_at, if DDL lies between), or capture the log of its CREATE TABLE.",
     RETYPED: "Give a schema from before that statement, and its moment as schema_at (--schema-at).",
@@ -139,6 +140,8 @@ class History:
             for phase, end in lineage.intervals()
             for cause, remedy in _why_shape_is_unknown(phase, self._placer.known.get(phase, _NOTHING))
         ]
+        for phase in lineage.phases:
+            lineage.blind += _unsure_members(phase, self._placer.known.get(phase, _NOTHING).table)
         starts = [phase for phase in lineage.phases if self._versions[phase].begins_empty]
         for phase in (phase for phase in starts if phase.kind == "snapshot"):
             if phase.from_dump:
@@ -274,6 +277,13 @@ def _why_rows_are_unknown(lineage: Lineage, phase: Phase, altered: Altered | Non
         if phase.kind in ("create", "truncate", "gap", "snapshot")
         else "its columns changed with no DDL in the log"
     )
+
+
+def _unsure_members(phase: Phase, table: TableDefinition) -> Iterator[Blind]:
+    for position, column in enumerate(table.columns):
+        if column.type.unsure:
+            cause = f"a `?` in a member of {column.name} may stand for a character that the server does not print"
+            yield from (Blind(s.seq, s.last, cause, _FULL_METADATA) for s in phase.sightings if position in s.garbled)
 
 
 def _why_shape_is_unknown(phase: Phase, known: Known) -> Iterator[tuple[str, str]]:

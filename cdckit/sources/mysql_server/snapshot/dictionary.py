@@ -73,8 +73,8 @@ def _respelled(connection: Connection, table: TableName, column: ColumnDefinitio
     if type.charset not in BEYOND_UTF8MB3:
         return column
     members, name = list(type.members), quoted(column.name)
-    unsure = [place for place, member in enumerate(members) if "?" in member]
-    if unsure and "" not in members:
+    unsure = {place for place, member in enumerate(members) if "?" in member}
+    if unsure and (type.name == "enum" or "" not in members):  # an empty member makes a SET's commas unpredictable
         number = f"CAST({name} AS UNSIGNED)"
         tests = (f"{number} = {place + 1}" if type.name == "enum" else f"{number} & {1 << place}" for place in unsure)
         used = f"SELECT DISTINCT {number}, CONCAT({name}) FROM {quoted(table)} WHERE {' OR '.join(tests)}"
@@ -82,8 +82,9 @@ def _respelled(connection: Connection, table: TableName, column: ColumnDefinitio
             places = [value - 1] if type.name == "enum" else [bit for bit in range(64) if value >> bit & 1]
             for place, label in zip(places, [text] if type.name == "enum" else text.split(","), strict=True):
                 members[place] = label
+                unsure.discard(place)
     known = None if "?" in (default or "") else column.default
-    return replace(column, type=replace(type, members=tuple(members)), default=known)
+    return replace(column, type=replace(type, members=tuple(members), unsure=tuple(sorted(unsure))), default=known)
 
 
 def parents_first(connection: Connection, address: Address, tables: dict[TableName, str]) -> dict[TableName, str]:
