@@ -14,12 +14,13 @@ from benchmarks.feeds_inputs import EVENTS_PER_SMALL_FILE, FEEDS, SMALL_FILES, s
 from benchmarks.measure import CDCKIT, Run, best
 
 MB = 1_000_000
+MANY_TABLES = ("changefeed-tables", "alike-tables", "mysql-tables")
 WARM_UP = 6_000  # events
 
 
 def speed(runs: int) -> None:
     rows = []
-    for name in ("changefeed", "mysql", "postgres", "schemas", "kcat", "changefeed-tables", "mysql-tables"):
+    for name in ("changefeed", "mysql", "postgres", "schemas", "kcat", *MANY_TABLES):
         feed, path = FEEDS[name], written(name)
         ours = best(runs, functools.partial(_timed, "capture", name))
         duckdb = _timed("copy", name)

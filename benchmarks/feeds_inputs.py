@@ -145,13 +145,14 @@ def _by_kcat(events: str) -> str:
     return f"SELECT to_json({record}) FROM ({lines})"
 
 
-def _over_many_tables(lines: Callable[[str], str]) -> Callable[[str], str]:
-    """A row's id decides its table, and each table has a column of its own."""
+def _over_many_tables(lines: Callable[[str], str], alike: bool = False) -> Callable[[str], str]:
+    """A row's id decides its table, and each has a column of its own unless they are `alike`."""
 
     def spread(events: str) -> str:
         number = f"(line::JSON ->> '$.after.id')::INT % {TABLES}"
         renamed = f"""replace(line, '"orders"', '"orders' || {number} || '"')"""
-        return f"""SELECT replace({renamed}, '"reference"', '"ref' || {number} || '"') FROM ({lines(events)}) t(line)"""
+        distinct = f"""replace({renamed}, '"reference"', '"ref' || {number} || '"')"""
+        return f"SELECT {renamed if alike else distinct} FROM ({lines(events)}) t(line)"
 
     return spread
 
@@ -164,6 +165,9 @@ FEEDS = {
     "schemas": Feed("Debezium PostgreSQL with embedded schemas", "public.orders", MILLION, _with_schemas, "id"),
     "kcat": Feed("the same, saved by `kcat -J`", "public.orders", MILLION, _by_kcat),
     "changefeed-tables": Feed(f"changefeed, {TABLES} tables", "orders0", MILLION, _over_many_tables(_one_family)),
+    "alike-tables": Feed(
+        "the same, all with the same columns", "orders0", MILLION, _over_many_tables(_one_family, True)
+    ),
     "mysql-tables": Feed(f"Debezium MySQL, {TABLES} tables", "shop.orders0", MILLION, _over_many_tables(_mysql)),
     "changefeed-tenfold": Feed("changefeed, wrapped", "orders", 10 * MILLION, _one_family),
     "postgres-tenfold": Feed("Debezium PostgreSQL, values only", "public.orders", 10 * MILLION, _postgres, "id"),

@@ -125,12 +125,13 @@ def commits(runs: int) -> None:
     with _receiver(len(messages)) as (url, pid):
         _send(url, [_bodies(messages[:HOT_ROWS], HOT_ROWS)])
         for start in range(0, COMMITS, share := COMMITS // 5):
-            seconds, _ = _send(url, [bodies[start : start + share]])
-            figures.append((start + share, seconds / share * 1000, _process(pid)[1]))
-    rows = [[f"{done:,}", f"{ms:.1f}", f"{megabytes:,.0f}", ""] for done, ms, megabytes in figures]
-    flat = all(last <= 1.25 * early for early, last in zip(figures[1][1:], figures[-1][1:], strict=True))
-    rows[-1][-1] = report.target("flat (within 25% of the second row)", flat)
-    header = ["after commits", "ms a commit", "resident MB", "target"]
+            used, (seconds, _) = _process(pid)[0], _send(url, [bodies[start : start + share]])
+            spent, megabytes = _process(pid)
+            figures.append((start + share, seconds / share * 1000, (spent - used) / share * 1000, megabytes))
+    rows = [[f"{done:,}", f"{wall:.1f}", f"{cpu:.1f}", f"{mb:,.0f}", ""] for done, wall, cpu, mb in figures]
+    flat = all(last <= 1.25 * early for early, last in zip(figures[1][2:], figures[-1][2:], strict=True))
+    rows[-1][-1] = report.target("processor and memory within 25% of the second row", flat)
+    header = ["after commits", "ms a commit", "processor ms", "resident MB", "target"]
     report.table(f"One request at a time, of {EVENTS_PER_COMMIT} updates each, one run", header, rows)
 
 
