@@ -64,8 +64,10 @@ class Writer(Drafts):
 
     def masks(self, table: str) -> Ways:
         """For a source that compares new rows with committed ones, and so must mask them itself."""
+        if not self.secretive:
+            return {}
         settings = self.catalog.contents().settings
-        return ways_of(settings.rules, settings.shards, table) if self.secretive else {}
+        return ways_of(settings.rules, settings.shards, table)
 
     def key(self) -> bytes:
         """That of the masks."""
