@@ -1,12 +1,13 @@
 import pytest
 
 import cdckit
-from tests.postgres.servers import Postgres
+from tests.postgres.servers import Database, Postgres
 
 
 @pytest.fixture(scope="package")
 def postgres():
-    with Postgres(wal_writer_delay="10ms") as server:
+    with Postgres() as server:
+        Database(server, "postgres").run("ALTER SYSTEM SET wal_writer_delay = '10ms'", "SELECT pg_reload_conf()")
         yield server
 
 

@@ -144,9 +144,33 @@ def test_the_slot_is_acknowledged_only_after_a_commit(db, store, monkeypatch):
     eventually(lambda: confirmed() > before)
 
 
-def test_a_commit_that_was_not_flushed_is_waited_for(db, store):
+def test_a_first_snapshot_that_fails_leaves_no_slot(db, store, monkeypatch):
+    db.run("CREATE TABLE t (id int PRIMARY KEY)")
+    monkeypatch.setattr(copying.Copier, "snapshot", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        store.capture(db.url)
+    assert db.slots() == []
+
+
+def test_masks_and_expiry_hold_through_a_rewrite(db, store):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, email text); INSERT INTO t VALUES (1, 'first@example.com')")
+    store.capture(db.url, mask={"t": {"email": "hash"}})
+    db.run("INSERT INTO t VALUES (2, 'second@example.com'); DELETE FROM t WHERE id = 1")
+    store.capture(db.url)
+    store.expire(store.sql("SELECT max(end_position) FROM coverage()").fetchone()[0], confirm=True)
+    db.run("ALTER TABLE t ADD r float8 DEFAULT random()", "INSERT INTO t VALUES (3, 'third@example.com')")
+    store.capture(db.url)
+    assert "example.com" not in str(store.table("t").changes().fetchall())
+    assert store.sql("SELECT id, r FROM t ORDER BY id").fetchall() == db.run("SELECT id, r FROM t ORDER BY id")
+    assert store.verify(db.url).ok
+
+
+def test_a_commit_that_was_not_flushed_is_waited_for(db, store, request):
     db.run("CREATE TABLE t (id int PRIMARY KEY)")
     store.capture(db.url)
+    request.addfinalizer(lambda: db.run("ALTER SYSTEM SET wal_writer_delay = '10ms'", "SELECT pg_reload_conf()"))
+    db.run("ALTER SYSTEM SET wal_writer_delay = '800ms'", "SELECT pg_reload_conf()")
+    eventually(lambda: db.run("SHOW wal_writer_delay") == [("800ms",)])
     with db.connect() as other, other.transaction():
         db.run("SET synchronous_commit = off", "INSERT INTO t VALUES (1)")
         other.execute("INSERT INTO t VALUES (2)")

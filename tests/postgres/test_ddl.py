@@ -79,6 +79,7 @@ def test_sync_carries_a_rewritten_table(db, captured, rewrite, tmp_path):
     with duckdb.connect(tmp_path / "copy.duckdb") as target:
         assert target.sql(f"SELECT {', '.join(names)} FROM t ORDER BY id").fetchall() == sorted(rows)
     assert rebuilt(captured, "t", earlier) == before
+    assert captured.table("t").diff(earlier).fetchall()
     with pytest.raises(cdckit.IncompleteHistory, match="rewritten"):
         captured.table("t").as_of(rewritten)
     assert len(db.slots()) == 1
@@ -129,6 +130,12 @@ def test_a_table_that_left_the_publication_for_a_while(db, captured):
     assert_current(captured, db, "t")
     with pytest.raises(cdckit.IncompleteHistory, match="no longer published"):
         captured.table("t").as_of(missed)
+
+
+def test_a_rewrite_while_the_triggers_were_off_for_a_moment(db, captured):
+    db.run("SET event_triggers = off", "ALTER TABLE t ALTER id TYPE int USING id + 1", "RESET event_triggers")
+    captured.capture(db.url)
+    assert_current(captured, db, "t")
 
 
 def test_without_triggers_what_cannot_be_explained_is_a_rewrite(bare, store):

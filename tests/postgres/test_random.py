@@ -31,11 +31,16 @@ def test_the_store_agrees_with_select(db, store, seed, tmp_path):
             look()
             if number % 2 == 0:
                 store.sync(tmp_path / "copy.duckdb")
+    db.run("SELECT txid_current()")  # flushes the log past the last position
+    store.capture(db.url)
     for table, position, expected, may_raise in checks:
         try:
             assert rebuilt(store, table, position) == expected, (table, position)
         except cdckit.IncompleteHistory:
             assert may_raise, (table, position)
+    for shape in work.shapes:  # the other answers work across generations too
+        assert store.table(shape.name).diff(checks[0][1], partial=True).fetchall()
+        assert store.table(shape.name).changes().fetchall()
     with duckdb.connect(tmp_path / "copy.duckdb") as target:
         for shape in work.shapes:
             names = ", ".join(store.table(shape.name).schema)

@@ -51,6 +51,9 @@ CASES = [
     ("inet", "VARCHAR", {"10.0.0.1/8": "10.0.0.1/8"}),
     ("int4range", "VARCHAR", {"[1,3]": "[1,4)"}),
     ("box[]", "VARCHAR", {"{(1,1),(0,0);(2,2),(0,0)}": "{(1,1),(0,0);(2,2),(0,0)}"}),
+    ("point", "VARCHAR", {"(1.5,2)": "(1.5,2)"}),
+    ("xml", "VARCHAR", {"<a/>": "<a/>"}),
+    ("json[]", "VARCHAR[]", {'{"[1, 2]"}': ["[1, 2]"]}),
     ("mood", "VARCHAR", {"so so": "so so"}),
     ("price", "DECIMAL(6,2)", {"1.5": Decimal("1.50")}),
     ("pair", "VARCHAR", {"(1,a b)": '(1,"a b")'}),
@@ -82,6 +85,8 @@ def test_types(db, store):
         for number, row in enumerate(rows, first):
             db.cursor().execute(f"INSERT INTO t VALUES (%s{', %s' * len(CASES)})", [number, *(text for text, _ in row)])
         store.capture(db.url)
+    first_snapshot = store.sql("SELECT _position FROM transactions()").fetchone()[0]
+    originals = db.run("SELECT t::text FROM t WHERE id < 10 ORDER BY id")
     expected = [tuple(value for _, value in row) for row in rows]
     assert store.sql("SELECT * EXCLUDE (id) FROM t ORDER BY t.id").fetchall() == expected * 2
     assert list(store.table("t").schema.values())[1:] == [case[1] for case in CASES]
@@ -89,6 +94,8 @@ def test_types(db, store):
     store.capture(db.url)
     old = "SELECT * EXCLUDE (id) FROM (SELECT _before.* FROM changes('t') WHERE _op = 'update') old ORDER BY old.id"
     assert store.sql(old).fetchall() == expected
+    db.run(store.undo(since=first_snapshot).sql)
+    assert db.run("SELECT t::text FROM t ORDER BY id") == originals
 
 
 def test_dates_that_python_cannot_hold(db, store):

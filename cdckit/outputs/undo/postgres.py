@@ -8,6 +8,7 @@ from cdckit.query import quoting
 from cdckit.query.cells import Cell
 
 _OPENING = "SET client_encoding = 'UTF8';\nBEGIN;\n"
+_NO_EQUALITY = {"json", "jsonpath", "xml", "point", "polygon", "path", "box", "circle"}  # the last three compare sizes
 # The log has what a cascade did, and the script undoes it row by row, so the foreign key must not act again.
 _SUSPEND_KEYS = """\
 DECLARE
@@ -52,12 +53,14 @@ class Postgres(Dialect):
 
     def literal(self, cell: Cell, column: Column, logged: Column) -> str:
         """A quoted literal takes the type of the column that it meets, whichever that is."""
-        plain = is_number(column) or column.type == "BOOLEAN"
+        plain = (is_number(column) and column.native.type != "money") or column.type == "BOOLEAN"
         typed = f"{cell.value}::VARCHAR" if plain else _text_sql(_spelled(cell.value, column.type))
         return f"coalesce({_text_sql(f'decode({cell.verbatim})')}, {typed})" if cell.verbatim else typed
 
     def holds(self, column: Column) -> tuple[str, str]:
         cast = {"JSON": "::jsonb", "JSON[]": "::jsonb[]"}.get(column.type, "")  # json has no equality
+        if column.native.type in _NO_EQUALITY and column.type.startswith("VARCHAR"):
+            cast = "::text" + column.type.removeprefix("VARCHAR")
         return f"{self.name(column.name)}{cast} IS NOT DISTINCT FROM ", ""
 
     def one_row(self, table: str, condition: str, keyed: bool) -> str:

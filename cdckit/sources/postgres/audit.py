@@ -49,21 +49,26 @@ class Auditor:
                     tracked.table, tracked.vouched = table, max(tracked.vouched, floor + 1)
             elif oid not in self.suspects:
                 suspects.add(oid)
-            elif tracked and (tracked.captured or not table):
-                deselected = table and table.shape == tracked.table.shape and not history.takes(table)
-                history.admit(table, stamp.seq) if table and deselected else history.unexplained(tracked, table, stamp)
+            elif tracked and not (table and self._only_joins_or_leaves(tracked, table)):
+                history.unexplained(tracked, table, stamp)
             elif table:
                 history.admit(table, stamp.seq)
         self.suspects = suspects
         state.triggered = watched if suspects else survey.triggered
+
+    def _only_joins_or_leaves(self, tracked: Tracked, table: Table) -> bool:
+        return not tracked.captured or (table.shape == tracked.table.shape and not self._history.takes(table))
 
     def _differs(self, tracked: Tracked | None, table: Table | None, watched: bool) -> bool:
         if not (table and tracked and tracked.captured):
             return self._history.takes(table) if table else True
         if table.shape != tracked.table.shape or not self._history.takes(table):
             return True
-        # A new file alone is VACUUM FULL or TRUNCATE. Only YugabyteDB does not send the latter.
+        # A new file alone is VACUUM FULL or TRUNCATE, and only YugabyteDB does not send the latter. VACUUM FULL also
+        # alters the columns whose default it writes out, and only the triggers tell that from a rewrite.
+        excused = {column.name for column in tracked.table.columns if watched and column.missing is not None}
         return any(
-            old.file != new.file and (self._yugabyte or (old.writers != new.writers and not watched))
+            self._yugabyte or {name for name, _ in old.writers.items() ^ new.writers.items()} - excused
             for old, new in zip(tracked.table.leaves, table.leaves, strict=True)
+            if old.file != new.file
         )

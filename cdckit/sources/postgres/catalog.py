@@ -40,7 +40,7 @@ class Leaf(Struct, frozen=True):
 
     oid: int
     file: int
-    writers: str = ""  # the transactions that last altered its columns
+    writers: dict[str, str] = {}  # by column, the transaction that last altered it
 
 
 class Table(Struct, frozen=True):
@@ -140,7 +140,7 @@ IS_CANDIDATE = f"""c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND NOT c.
 
 def describing(condition: str, *, yugabyte: bool) -> str:
     """A query with one JSON object for each table `c` that meets the condition."""
-    writers = "ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = l.oid AND attnum > 0 ORDER BY attnum)::text"
+    writers = "SELECT jsonb_object_agg(attname, xmin::text) FROM pg_attribute WHERE attrelid = l.oid AND attnum > 0"
     return f"""
   SELECT jsonb_build_object('oid', c.oid::int8, 'schema', nspname, 'name', c.relname, 'key', key,
     'partitioned', c.relkind = 'p', 'unsent', unsent, 'leaves', leaves.described, 'unfit', leaves.unfit,
@@ -166,7 +166,7 @@ def describing(condition: str, *, yugabyte: bool) -> str:
         SELECT c.oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = oid WHERE c.relkind = 'p')
       SELECT min(l.oid::int8)::oid AS first,
         coalesce(jsonb_agg(jsonb_build_object('oid', l.oid::int8, 'file', l.relfilenode::int8,
-          'writers', {"''" if yugabyte else writers}
+          'writers', coalesce({"NULL" if yugabyte else f"({writers})"}, '{{}}'::jsonb)
         ) ORDER BY l.oid), '[]') AS described,
         coalesce(jsonb_agg(ARRAY[l.oid::regclass::text, reason] ORDER BY l.oid)
           FILTER (WHERE reason > ''), '[]') AS unfit

@@ -1,5 +1,6 @@
 """What a table's older rows hold in each column, after a statement that did not rewrite it."""
 
+from dataclasses import replace
 from itertools import count
 
 from cdckit.model.schema import Column, Inherited, Native
@@ -37,6 +38,20 @@ def succeed(
         columns.append(Column(next(ids), attribute.name, type, default if earlier else None, inherited, native=native))
         known &= default is not None
     return tuple(columns), frozenset(textual), known
+
+
+def plain(column: Column) -> Column:
+    """As the next version would have it, if nothing changed."""
+    return replace(column, default=None, inherited=Inherited.KEPT)
+
+
+def renewed(columns: tuple[Column, ...], earlier: tuple[Column, ...]) -> tuple[Column, ...]:
+    """For a new generation. No row lives on, but a diff across it asks which columns still mean the same."""
+    kept = {(column.id, column.type) for column in earlier}
+    return tuple(
+        plain(column) if (column.id, column.type) in kept else replace(plain(column), inherited=Inherited.UNKNOWN)
+        for column in columns
+    )
 
 
 def _keeps_values(old: Attribute, new: Attribute, old_type: str, new_type: str) -> bool:

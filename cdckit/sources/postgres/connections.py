@@ -28,6 +28,9 @@ _SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
     "row_security": "off",  # a policy must fail the snapshot, not thin it
 }
+_NO_TIMEOUTS = (  # which only newer servers have
+    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')"
+)
 _PASSING = ("08", "40", "53", "57", "55006")  # connection, conflict, resources, shutdown, slot in use
 
 
@@ -70,7 +73,12 @@ def connect(address: Address, *, replication: bool = False) -> Connection:
     parameters |= {"client_encoding": "UTF8", "replication": "database" if replication else "off"}
     prepare = None if replication else 1  # planning the catalog's query takes longer than running it
     with reporting_failures(address):
-        return psycopg.connect(psycopg.conninfo.make_conninfo(**parameters), autocommit=True, prepare_threshold=prepare)
+        connection = psycopg.connect(
+            psycopg.conninfo.make_conninfo(**parameters), autocommit=True, prepare_threshold=prepare
+        )
+        if not replication:
+            connection.execute(_NO_TIMEOUTS)
+        return connection
 
 
 def run_patiently(connection: Connection, command: str, check: Check) -> list[str]:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from cdckit.model.schema import Column, Inherited, Version
-from cdckit.model.timeline import NEVER, STEPS, Doubt, Reversal, SchemaChange, end_of
+from cdckit.model.schema import Version
+from cdckit.model.timeline import NEVER, STEPS, Doubt, Reversal, SchemaChange, end_of, seq_of
 from cdckit.sources.postgres.batches import Layout, Misfit
 from cdckit.sources.postgres.catalog import Entry, Table
-from cdckit.sources.postgres.columns import succeed
+from cdckit.sources.postgres.columns import plain, renewed, succeed
 from cdckit.sources.postgres.state import State, Tracked
 from cdckit.sources.postgres.statements import statement_in
+from cdckit.sources.postgres.values import TEXT
 
 REWRITTEN = "the table was rewritten, and the log does not hold its new rows"
 UNEXPLAINED = "the table was altered with no row in cdckit.ddl_queue to say how, which counts as a rewrite"
@@ -46,9 +47,8 @@ class History:
         return tracked if tracked and tracked.captured else None
 
     def layout(self, tracked: Tracked) -> Layout:
-        return Layout.of(tracked.table, self.prefix, frozenset())._replace(
-            types=tuple(column.type for column in tracked.version.columns)
-        )
+        textual = frozenset(column.name for column in tracked.version.columns if column.type == TEXT)
+        return Layout.of(tracked.table, self.prefix, textual)
 
     def apply(self, entry: Entry, stamp: Stamp) -> None:
         def note(tracked: Tracked, kind: str) -> None:
@@ -90,7 +90,7 @@ class History:
         if tracked:
             tracked.told, tracked.vouched, tracked.rewriting = seq, seq + 1, False
             if tracked.captured and (joins or tracked.version.start == seq):
-                tracked.whole_since = seq
+                tracked.whole_since = seq_of(seq // STEPS)
             if table.oid in entry.counts and tracked.captured:
                 tracked.awaited = entry.counts[table.oid]
                 self.count_resent(tracked, 0, seq // STEPS)
@@ -171,7 +171,7 @@ class History:
         since = tracked.whole_since if tracked.in_doubt else None
         self._open(tracked, table, seq, empty=True, textual=textual)
         self._settle(tracked, seq)
-        if since is not None and tuple(map(_plain, tracked.versions[-2].columns)) == tracked.version.columns:
+        if since is not None and tuple(map(plain, tracked.versions[-2].columns)) == tracked.version.columns:
             tracked.reversals.append(Reversal(tracked.id, since, seq))
         tracked.told = tracked.vouched = seq
 
@@ -195,12 +195,12 @@ class History:
         columns, tracked.textual, known = succeed(tracked, table, textual)
         cause = cause or (None if known or empty else REWRITTEN)
         empty = empty or cause is not None
-        if empty:
-            columns = tuple(_plain(column) for column in columns)
+        if empty and tracked.versions:
+            columns = renewed(columns, tracked.version.columns)
         ids = {column.name: column.id for column in columns}
         name, key = self.prefix + table.full_name, tuple(ids[name] for name in table.key)
         same = bool(tracked.versions) and tracked.exists and (name, key) == (tracked.version.name, tracked.version.key)
-        same = same and not empty and columns == tuple(map(_plain, tracked.version.columns))
+        same = same and not empty and columns == tuple(map(plain, tracked.version.columns))
         if not same:
             if (other := self._bearers.get(name)) and other is not tracked:  # which has lost the name unseen
                 self._doubt(other, other.vouched, UNEXPLAINED)
@@ -249,7 +249,3 @@ class History:
     def _note(self, tracked: Tracked, stamp: Stamp, kind: str, statement: str | None = None) -> None:
         change = SchemaChange(tracked.id, tracked.version.name, stamp.seq, stamp.ts, stamp.txn, kind, statement)
         self.state.schema_changes.append(change)
-
-
-def _plain(column: Column) -> Column:
-    return replace(column, default=None, inherited=Inherited.KEPT)

@@ -1,5 +1,6 @@
 """One source's side of the store: what has been taken in, and its commits."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -63,9 +64,14 @@ class Ledger:
             self.commit()  # so that no slot is ever made without the store knowing its name
         if slot:
             server.drop_slot(state.slot)
-        with server.reading(check, state.slot) as reader:
-            tables = server.tables(on=reader.connection)
-            snapshot = self._copy(reader, [table for table in tables if self.history.takes(table)])
+        try:
+            with server.reading(check, state.slot) as reader:
+                tables = server.tables(on=reader.connection)
+                snapshot = self._copy(reader, [table for table in tables if self.history.takes(table)])
+        except BaseException:
+            with suppress(SourceError):  # it is of no use without its snapshot, and would hold back the log
+                server.drop_slot(state.slot)
+            raise
         self._begin_span(snapshot, {table.oid: table for table in tables})
         self.commit()
         self._session.committed(caught_up=False)

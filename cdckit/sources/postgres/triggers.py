@@ -65,7 +65,7 @@ BEGIN
     touched := ARRAY(
       SELECT unnest(CASE
         WHEN object_type = 'table column' THEN ARRAY[objid]
-        WHEN object_type = 'index' THEN ARRAY(SELECT oid FROM pg_class c WHERE relreplident = 'i'
+        WHEN object_type = 'index' AND original THEN ARRAY(SELECT oid FROM pg_class c WHERE relreplident = 'i'
           AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisreplident))
         WHEN object_type = 'publication relation' AND address_args = '{{{publication}}}'
           THEN ARRAY[to_regclass(format('%I.%I', VARIADIC address_names))::oid] END)

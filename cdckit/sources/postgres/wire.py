@@ -26,7 +26,9 @@ BLOCK_BYTES = 24 << 20
 _HEADER = struct.Struct("!cI")
 _ROOM = 1 << 20
 _PARTING_SECONDS = 2
-_TRICKLE, _NAP = 256 << 10, 0.004  # a server that has to wake its reader for each message is slower
+# A server sends a packet for each message unless they pile up, which doubles its work. So a reader that has emptied
+# the socket pauses, for longer the more has been coming.
+_TRICKLE, _LONGEST_NAP, _NAP_PER_BYTE = 32 << 10, 0.025, 5e-7
 
 
 class Wire:
@@ -35,7 +37,7 @@ class Wire:
         self._socket = socket.socket(fileno=socket.dup(self._link.socket))
         self._socket.setblocking(False)
         self._encrypted, self.copying, self._trickling = encrypted, False, False
-        self._data, self.size = allocate(2 * _ROOM), 0
+        self._data, self.size, self._since_nap = allocate(2 * _ROOM), 0, 0
         self.progress = np.zeros(messages.PROGRESS_FIELDS, np.int64)
         self.progress[messages.REPLICATING] = command.startswith("START_REPLICATION")
         self.finished = False
@@ -81,7 +83,8 @@ class Wire:
     def receive(self, timeout: float) -> bool:
         """Take in what has come, and say whether anything had."""
         if self._trickling:
-            time.sleep(_NAP)
+            time.sleep(min(self._since_nap * _NAP_PER_BYTE, _LONGEST_NAP))
+            self._since_nap = 0
         before, read = self.size, self._read_through_libpq if self._encrypted else self._read_socket
         try:
             with reporting_failures(self._address):
@@ -90,7 +93,8 @@ class Wire:
                     read()
         except OSError as error:
             raise failure(self._address, None, str(error)) from None
-        self._trickling = bool(self.progress[messages.REPLICATING]) and 0 < self.size - before < _TRICKLE
+        self._since_nap += self.size - before
+        self._trickling = bool(self.progress[messages.REPLICATING]) and self.size - before < _TRICKLE
         while (frame := messages.walk(self._data, self.size, self.progress)) >= 0:
             self._handle(self._data[frame : self.progress[messages.SCANNED]].tobytes())
         return self.size > before
