@@ -151,3 +151,21 @@ def test_narrow_client_that_lost_nothing(server, tmp_path, charset):
     fill(server, ["TEXT", "TEXT CHARSET latin1"], [["'é€'", "'é?'"]])
     file = dump(server, tmp_path / "dump.sql", f"--default-character-set={charset}", "dumped")
     assert rows(file) == {"dumped.t": [(0, "é€", "é?")]}
+
+
+def test_members_that_a_dump_prints_with_a_question_mark(server, store, tmp_path):
+    members = "ENUM('what?', 'x😀', 'y😁')"
+    run(
+        server,
+        f"CREATE TABLE t (id INT PRIMARY KEY, e {members}) CHARSET=utf8mb4",
+        "INSERT INTO t VALUES (1, 1), (2, 2)",
+    )
+    server.reset_logs()
+    file = dump(server, tmp_path / "dump.sql", UTF8, "--databases", "dumped")
+    run(server, "INSERT INTO t VALUES (3, 1), (4, 2)")
+    store.capture([file.path, *server.copy_logs(tmp_path / "logs")])
+    assert sorted(store.table("t").as_of().fetchall()) == [(1, "what?"), (2, "x😀"), (3, "what?"), (4, "x😀")]
+    run(server, "INSERT INTO t VALUES (5, 3)")
+    store.capture(server.copy_logs(tmp_path / "logs"))
+    with pytest.raises(cdckit.IncompleteHistory, match="may stand for a character"):
+        store.table("t").as_of()

@@ -27,6 +27,7 @@ def test_its_statements_fix_what_it_finds(server):
         assert not first
         grants = {"REPLICATION CLIENT", "REPLICATION SLAVE", "SELECT"}
         assert names(first.failed) == {"connections", "binlog_format", "tables", *grants}
+        assert "TRIGGER" in names(first.warnings)
         assert f"GRANT REPLICATION SLAVE ON *.* TO {account};" in repr(first)
         server.execute(*(check.fix for check in first.failed if check.name != "tables"))
         second = cdckit.doctor(url)

@@ -1,7 +1,7 @@
 """Store tables, from a dump or from the server, as snapshots at their binlog positions."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from cdckit.sources.dump.reader import Batch, DumpPosition, read_position, read_
 from cdckit.sources.files import InputFile
 from cdckit.sources.mysql.definitions import TableDefinition, TableName
 from cdckit.sources.mysql.facts import DumpedShape
+from cdckit.sources.mysql.members import suspects, with_labels_seen
 from cdckit.store.segments import TRANSACTIONS, Segment
 from cdckit.store.writer import Writer
 
@@ -59,11 +60,17 @@ def shape_at(commit: int, name: TableName, definition: TableDefinition, *, exact
 def store_table(shape: DumpedShape, batches: Iterable[Batch], ledger: Ledger, writer: Writer) -> list[Segment]:
     """The ledger learns of the snapshot only if every batch comes."""
     segments, step = [], _FIRST_STEP + 1
+    seen = {
+        place: set[str]() for place, column in enumerate(shape.table.columns) if suspects(column) and not shape.exact
+    }
     for count, columns in batches:
+        for place, values in ((place, values) for place in seen if (values := columns[place])):
+            seen[place].update(values.typed.drop_null().unique().to_pylist())
         batch = _as_changes(shape.table, count, columns, shape.seq // STEPS, step)
         segments.append(writer.write(ledger.source.id, ledger.full_name(shape.name), batch))
         step += count
-    ledger.add_snapshot(shape)
+    defined = (with_labels_seen(each, seen[at]) if at in seen else each for at, each in enumerate(shape.table.columns))
+    ledger.add_snapshot(replace(shape, table=replace(shape.table, columns=tuple(defined))))
     return segments
 
 

@@ -9,12 +9,12 @@ from cdckit.model.changes import TIMESTAMP, Values, from_numpy
 from cdckit.model.jit import Ints
 from cdckit.sources.binlog.meaning import interpret
 from cdckit.sources.mysql.definitions import BINARIES, INTEGER_BYTES, TEXTS, WIDEST_DECIMAL, DataType
+from cdckit.sources.mysql.members import BEYOND_UTF8MB3
 from cdckit.sources.mysql.transcode import to_text
 
 _NUMBERS = {"float": pa.float32(), "double": pa.float64(), "year": pa.int16()}
 _MOMENTS = {"date": pa.date32(), "datetime": pa.timestamp("us"), "timestamp": pa.timestamp("us")}
 _SHORT_TEXTS = frozenset({"enum", "set", "inet4", "inet6"})
-BEYOND_UTF8MB3 = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
 _ZERO_MOMENT = "0000-00-00 00:00:00.000000"
 
 

@@ -8,12 +8,12 @@ from typing import Protocol
 
 from cdckit.model.timeline import NEVER
 from cdckit.sources.mysql.declarations import Charset
-from cdckit.sources.mysql.definitions import ColumnDefinition, Session, TableDefinition, TableName
+from cdckit.sources.mysql.definitions import Session, TableDefinition, TableName
 from cdckit.sources.mysql.grammar import parse
+from cdckit.sources.mysql.members import with_labels_of
 from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql.statements import Routine, Statement
 
-_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 # FEDERATED, CONNECT and Spider tables are defined with the password of another server.
 _PASSWORDS = re.compile(r"""(?i)(://[^:/@\s'"]*:)[^\s'"]*(?=@)|(\b(?:password|pwd)(?:=| "))[^,;'"]+""")
 
@@ -93,21 +93,10 @@ class DumpedShape:
         ours, theirs = ([(c.name, c.type.engine_type) for c in table.columns] for table in (self.table, definition))
         if ours != theirs:
             return None
-        return replace(self.table, columns=tuple(map(_with_true_members, self.table.columns, definition.columns)))
+        return replace(self.table, columns=tuple(map(with_labels_of, self.table.columns, definition.columns)))
 
     def bytes_per_character(self, definition: TableDefinition) -> int | None:
         return None
-
-
-def _with_true_members(printed: ColumnDefinition, known: ColumnDefinition) -> ColumnDefinition:
-    """The server prints a `?` for each character of a member that utf8mb3 lacks. Logged DDL has the real ones."""
-    ours, theirs = printed.type, known.type
-    if len(ours.members) != len(theirs.members) or not any("?" in member for member in ours.members):
-        return printed
-    pairs = enumerate(zip(ours.members, theirs.members, strict=True))
-    told = {at: true for at, (own, true) in pairs if at not in theirs.unsure and own == _ASTRAL.sub("?", true)}
-    members = tuple(told.get(at, own) for at, own in enumerate(ours.members))
-    return replace(printed, type=replace(ours, members=members, unsure=tuple(sorted({*ours.unsure} - {*told}))))
 
 
 @dataclass

@@ -22,7 +22,7 @@ GIVE_SCHEMA = "Capture again with schema=FILE (--schema), where FILE is the outp
 _TAKE_A_DUMP = "a dump made with `mysqldump --single-transaction --source-data=2`"
 _EARLIER_LOGS = f"Capture the earlier binlogs, back to its CREATE TABLE, or {_TAKE_A_DUMP}."
 _LATER_DUMP = f"For later states, capture {_TAKE_A_DUMP}."
-_FULL_METADATA = "Capture the server again, or have it log with binlog_row_metadata=FULL."
+_FULL_METADATA = "Capture the log of its CREATE TABLE or a new snapshot, or log with binlog_row_metadata=FULL."
 _REMEDIES = {
     UNNAMED: f"{GIVE_SCHEMA} (with schema_at, if DDL lies between), or capture the log of its CREATE TABLE.",
     RETYPED: "Give a schema from before that statement, and its moment as schema_at (--schema-at).",

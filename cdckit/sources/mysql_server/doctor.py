@@ -12,9 +12,9 @@ from pymysql.constants import COMMAND
 from cdckit.model.checkup import Check, Checkup, Status
 from cdckit.model.errors import SourceError
 from cdckit.model.summary import some_of
-from cdckit.sources.dump.columns import BEYOND_UTF8MB3
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.definitions import TableName
+from cdckit.sources.mysql.members import BEYOND_UTF8MB3
 from cdckit.sources.mysql_server.connection import (
     DENIED,
     ask,
@@ -25,6 +25,7 @@ from cdckit.sources.mysql_server.connection import (
     server_session,
     status_statement,
 )
+from cdckit.sources.mysql_server.limits import hiding_triggers
 from cdckit.sources.mysql_server.settings import Settings
 from cdckit.sources.mysql_server.snapshot.dictionary import list_tables, within
 from cdckit.sources.mysql_server.snapshot.watchdog import touch
@@ -172,6 +173,11 @@ class _Examination:
         found = "granted" if not lacking else "not needed" if good else "missing"
         fix = self._grant("LOCK TABLES", lacking)
         yield _check("LOCK TABLES", good, found, harm, fix, Status.FAILED if needed else Status.WARNING)
+        lacking = sorted(hiding_triggers(ask(self._connection, "SHOW GRANTS"), self._databases))
+        good = not lacking or self._settings["binlog_format"] == "ROW"
+        found = "granted" if not lacking else "not needed while every session logs rows" if good else "missing"
+        harm = "a write logged as a statement may have fired a trigger, so its whole database is read again"
+        yield _check("TRIGGER", good, found, harm, self._grant("TRIGGER", lacking), Status.WARNING)
 
     def _ask_for_log(self) -> None:
         """Under server id 0, which disturbs no replica. Any answer but a refusal will do."""
@@ -197,4 +203,9 @@ class _Examination:
         )
         if labelled and "binlog_row_metadata" in self._settings:
             harm = f"a `?` among the members of {some_of(name for (name,) in labelled)} may stand for an emoji"
-            yield self._setting("binlog_row_metadata", "FULL", f"{harm}, which only FULL tells", Status.WARNING)
+            yield self._setting(
+                "binlog_row_metadata",
+                "FULL",
+                f"{harm}, and only FULL spares the snapshot that finds out",
+                Status.WARNING,
+            )

@@ -8,7 +8,7 @@ from cdckit.sources.dump.reader import ENGINES_WITHOUT_ROWS
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql.facts import Facts
 from cdckit.sources.mysql.statements import Routine
-from cdckit.sources.mysql_server.connection import DENIED, error_code, quoted
+from cdckit.sources.mysql_server.connection import DENIED, Rows, error_code, quoted
 from cdckit.sources.mysql_server.server import Server
 
 _MERGE = "mrg_myisam"
@@ -38,12 +38,15 @@ def _replicates(server: Server, word: str) -> bool:
         raise
 
 
+def hiding_triggers(grants: Rows, databases: Collection[str]) -> set[str]:
+    granted = {match[1].replace("\\", "") for (grant,) in grants if (match := _SEES_TRIGGERS.match(grant))}
+    return {database for database in databases if granted.isdisjoint(("*", quoted(database)))}
+
+
 def learn_limits(server: Server, facts: Facts, databases: Collection[str]) -> None:
     """`databases` are those whose triggers a snapshot is about to ask for."""
-    granted = {match[1] for (grant,) in server.ask("SHOW GRANTS") if (match := _SEES_TRIGGERS.match(grant))}
-    granted = {scope.replace("\\", "") for scope in granted}
     facts.hidden_triggers -= set(databases)
-    facts.hidden_triggers |= {database for database in databases if granted.isdisjoint(("*", quoted(database)))}
+    facts.hidden_triggers |= hiding_triggers(server.ask("SHOW GRANTS"), databases)
     listed = server.ask(
         "SELECT TABLE_SCHEMA, TABLE_NAME, IF(TABLE_TYPE = 'SEQUENCE', '', LOWER(ENGINE)) "
         "FROM information_schema.TABLES "

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pymysql import Connection
 
 from cdckit.model.errors import SourceError
-from cdckit.sources.dump.columns import BEYOND_UTF8MB3
 from cdckit.sources.dump.reader import ENGINES_WITHOUT_ROWS
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.alter import Mismatch
 from cdckit.sources.mysql.charsets import decode
 from cdckit.sources.mysql.definitions import BINARIES, ColumnDefinition, TableDefinition, TableName
+from cdckit.sources.mysql.members import BEYOND_UTF8MB3, suspects, with_labels
 from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql.tokens import ParseError
 from cdckit.sources.mysql_server.connection import ask, quoted, server_session
@@ -66,25 +66,19 @@ def define(connection: Connection, name: TableName) -> TableDefinition:
 
 
 def _respelled(connection: Connection, table: TableName, column: ColumnDefinition) -> ColumnDefinition:
-    """A definition is printed in utf8mb3, with a `?` for what that lacks. Only rows show such a member's true label."""
-    type, default = column.type, column.default and column.default.text
-    if type.name in BINARIES and default and b"?" in bytes.fromhex(default):
-        return replace(column, default=None)
-    if type.charset not in BEYOND_UTF8MB3:
-        return column
-    members, name = list(type.members), quoted(column.name)
-    unsure = {place for place, member in enumerate(members) if "?" in member}
-    if unsure and (type.name == "enum" or "" not in members):  # an empty member makes a SET's commas unpredictable
-        number = f"CAST({name} AS UNSIGNED)"
-        tests = (f"{number} = {place + 1}" if type.name == "enum" else f"{number} & {1 << place}" for place in unsure)
+    """A definition is printed with a `?` for what utf8mb3 lacks. Only rows show such a member's true label."""
+    type, name, default = column.type, quoted(column.name), (column.default and column.default.text) or ""
+    if b"?" in bytes.fromhex(default) if type.name in BINARIES else "?" in default and type.charset in BEYOND_UTF8MB3:
+        column = replace(column, default=None)
+    labels: dict[int, str] = {}
+    number, is_enum = f"CAST({name} AS UNSIGNED)", type.name == "enum"
+    tests = [f"{number} = {place + 1}" if is_enum else f"{number} & {1 << place}" for place in suspects(column)]
+    if tests and (is_enum or "" not in type.members):  # an empty member makes a SET's commas unpredictable
         used = f"SELECT DISTINCT {number}, CONCAT({name}) FROM {quoted(table)} WHERE {' OR '.join(tests)}"
         for value, text in ask(connection, used):
-            places = [value - 1] if type.name == "enum" else [bit for bit in range(64) if value >> bit & 1]
-            for place, label in zip(places, [text] if type.name == "enum" else text.split(","), strict=True):
-                members[place] = label
-                unsure.discard(place)
-    known = None if "?" in (default or "") else column.default
-    return replace(column, type=replace(type, members=tuple(members), unsure=tuple(sorted(unsure))), default=known)
+            places = [value - 1] if is_enum else [bit for bit in range(64) if value >> bit & 1]
+            labels |= dict(zip(places, [text] if is_enum else text.split(","), strict=True))
+    return with_labels(column, labels)
 
 
 def parents_first(connection: Connection, address: Address, tables: dict[TableName, str]) -> dict[TableName, str]:
