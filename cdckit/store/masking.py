@@ -19,7 +19,8 @@ from cdckit.store.segments import Segment
 
 Key = Callable[[], bytes]  # asked for only if something is still clear
 
-_SPELT_ALIKE = (r"U?(TINY|SMALL|BIG)?INT(EGER)?|DECIMAL.*", r"VARCHAR|BLOB|JSON")  # a value hashes the same in these
+_INTEGER = r"U?(TINY|SMALL|BIG)?INT(EGER)?"
+_SPELT_ALIKE = (f"{_INTEGER}|DECIMAL.*", f"{_INTEGER}|VARCHAR|BLOB|JSON")  # a value hashes the same in these
 
 
 def masked_values(values: pa.Array, verbatim: pa.Array | None, how: str, key: Key) -> pa.Array:
