@@ -32,10 +32,10 @@ def adopt_masks(writer: Writer, given: Sequence[Mask], summary: Summary) -> None
     key_print = print_of(mask_key(rules.key_print))
     if not rules.key_print and not os.environ.get(KEY_VARIABLE):
         summary.notes.append(f"The masks' key is in {key_file()}. Back it up: later captures need it.")
-    known = {(mask.table, mask.column): mask for mask in rules.masks if mask.matched or not given}
+    known = {(mask.table, mask.column): mask for mask in rules.masks}
     for mask in given:
         old = known.get((mask.table, mask.column), mask)
-        if WAYS.index(mask.how) < WAYS.index(old.how):
+        if WAYS.index(mask.how) < WAYS.index(old.how) and old.matched:
             raise BadQuery(
                 f'The store has "{old.how}" for {mask.table}.{mask.column}, and a mask cannot be weakened. '
                 "Leave it out, or capture into a new store."
@@ -51,8 +51,7 @@ def require_matches(writer: Writer) -> None:
     contents = writer.catalog.contents()
     if lost := next((mask for mask in contents.settings.rules.masks if not mask.matched), None):
         versions = [version for source in contents.sources.values() for version in source.versions]
-        writer.forget_new_masks()
-        raise masks.unmatched(lost, versions, contents.settings.shards)
+        raise writer.refusal(masks.unmatched(lost, versions, contents.settings.shards))
 
 
 def discount_withheld(writer: Writer, summary: Summary) -> None:

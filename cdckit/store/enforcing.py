@@ -74,12 +74,13 @@ class Enforcer:
         segments = self._blanked(segments, commits, masked, everywhere=bool(added))
         return shadows.with_shadows(shown, {segment.table for segment in segments}), segments
 
-    def conclude(self) -> Rules:
-        """The rules to save. Rows are stored only once every mask has found its column."""
+    def conclude(self, coming: Collection[str]) -> Rules:
+        """The rules to save. Rows are stored only once every mask has found its column, or its table is `coming`."""
         versions = [version for each in self._versions.values() for version in each]
         found = [replace(m, matched=m.matched or masks.matches(m, versions, self._shards)) for m in self.rules.masks]
-        if self._adds and (lost := next((mask for mask in found if not mask.matched), None)):
-            raise masks.unmatched(lost, versions, self._shards)
+        for mask in found if self._adds else ():
+            if not mask.matched and not masks.is_awaited(mask, coming, versions, self._shards):
+                raise masks.unmatched(mask, versions, self._shards)
         return replace(self.rules, masks=tuple(found))
 
     def _note_removal(self, before: Iterable[Segment], after: Iterable[Segment]) -> None:

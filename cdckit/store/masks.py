@@ -49,6 +49,19 @@ def matches(mask: Mask, versions: Iterable[Version], shards: str) -> bool:
     return any(column.name.lower() == mask.column.lower() for version in covered for column in version.columns)
 
 
+def is_awaited(mask: Mask, coming: Iterable[str], versions: Iterable[Version], shards: str) -> bool:
+    """Whether its table is one that the source has announced, and that has not come yet under any form of its name."""
+    present = {version.name for version in versions}
+
+    def alike(one: str, other: str) -> bool:
+        return f".{one}".endswith(f".{other}") or f".{other}".endswith(f".{one}")
+
+    if any(_covers(mask, name, shards) for name in present):
+        return False
+    named = [name for name in coming if _covers(mask, name, shards) or alike(mask.table, name)]
+    return bool(named) and not any(alike(name, other) for name in named for other in present)
+
+
 def unmatched(mask: Mask, versions: Sequence[Version], shards: str) -> BadQuery:
     covered = [version for version in versions if _covers(mask, version.name, shards)]
     if any(map(_is_unnamed, covered)):
@@ -58,7 +71,7 @@ def unmatched(mask: Mask, versions: Sequence[Version], shards: str) -> BadQuery:
         remedy = _suggestion(mask.column, {name for version in covered for name in version.names}, "Check the name.")
     else:
         cause = "neither the store nor the input so far has such a table"
-        otherwise = "Check the name, or first capture a schema or an input that has the table."
+        otherwise = "Check the name, give a schema (--schema) that has the table, or capture that table first."
         remedy = _suggestion(mask.table, {version.name for version in versions}, otherwise)
     return BadQuery(f"The mask of {mask.table}.{mask.column} matches nothing: {cause}. {remedy}")
 

@@ -12,6 +12,7 @@ from typing import Self
 import pyarrow as pa
 
 from cdckit.model.errors import BadInput, BadQuery, StoreError
+from cdckit.model.summary import some_of
 from cdckit.model.timeline import Source
 from cdckit.store import cache, locks
 from cdckit.store.catalog import EVENTS, SPOOL, WRITER_LOCK, Catalog, Change
@@ -41,6 +42,7 @@ class Writer(Drafts):
         shutil.rmtree(self._folder / SPOOL, ignore_errors=True)  # as a killed capture left it
         self._purge()
         self.cache_in_use: set[str] | None = None  # if set, the resolved layer's other entries go
+        self.coming: set[str] = set()  # tables that a source knows of; a mask may wait for one of them
         self.withheld: dict[str, Counter[str]] = defaultdict(Counter)  # expired or erased, by table and operation
 
     def __enter__(self) -> Self:
@@ -98,10 +100,9 @@ class Writer(Drafts):
         enforcer = Enforcer(self, contents, rules, traces) if rules != Rules() else None
         try:
             changes = [self._change(update, sources.values(), enforcer) for update in updates]
-            rules = enforcer.conclude() if enforcer else rules
-        except BadQuery:
-            self.forget_new_masks()
-            raise
+            rules = enforcer.conclude(self.coming) if enforcer else rules
+        except BadQuery as error:
+            raise self.refusal(error) from None
         if added := [segment for _, _, added, _ in changes for segment in added]:
             with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
                 list(threads.map(flush_to_disk, [*map(self._finished, added), self._folder / EVENTS]))
@@ -125,12 +126,15 @@ class Writer(Drafts):
         added = [segment for path, segment in after.items() if path not in before]
         return source, state, added, [segment for path, segment in before.items() if path not in after]
 
-    def forget_new_masks(self) -> None:
+    def refusal(self, error: BadQuery) -> BadQuery:
         """A capture that is refused leaves behind no mask that has matched nothing."""
         settings = self.catalog.contents().settings
-        if (masks := tuple(mask for mask in settings.rules.masks if mask.matched)) != settings.rules.masks:
-            rules = replace(settings.rules, masks=masks, key_print=settings.rules.key_print if masks else "")
-            self.catalog.save(replace(settings, rules=rules))
+        if not (lost := [f"{mask.table}.{mask.column}" for mask in settings.rules.masks if not mask.matched]):
+            return error
+        masks = tuple(mask for mask in settings.rules.masks if mask.matched)
+        rules = replace(settings.rules, masks=masks, key_print=settings.rules.key_print if masks else "")
+        self.catalog.save(replace(settings, rules=rules))
+        return BadQuery(f"{error} The store has not kept the mask of {some_of(lost)}.")
 
     def _purge(self) -> None:
         """Files with values that have been erased or masked go at once, even if a reader still has them."""

@@ -169,3 +169,11 @@ def test_an_erasure_that_is_cut_short_is_finished_by_the_next_writer(copied_shop
 def test_a_key_must_fit(shop):
     with pytest.raises(cdckit.BadQuery, match="order_id, product_id"):
         shop.erase("order_items", 1)
+
+
+def test_publishing_again_takes_the_row_out_of_the_copy(copied_shop, tmp_path):
+    emails = column(copied_shop.table("customers").history(7), "email")
+    copied_shop.publish(copy := tmp_path / "copy")
+    copied_shop.erase("customers", 7, confirm=True)
+    copied_shop.publish(copy)
+    assert not found_in(copy, *emails)

@@ -1,6 +1,13 @@
 """Sources that are read from a server get masks, erasures and expiry like any other."""
 
+from contextlib import closing
+
+import pytest
+
 import cdckit
+from tests.feeds.writing import event, in_mysql
+from tests.live.brokers import Broker
+from tests.live.killing import eventually
 from tests.postgres.servers import Postgres
 from tests.scripts import rows
 from tests.upkeep.looking import found_in, hash_of
@@ -37,3 +44,35 @@ def test_postgres(store):
         database = server.new_database()
         cdckit.setup(database.url, apply=True)
         lead_a_life(store, database.url, database.run, database.lsn)
+
+
+def test_a_mask_waits_for_a_table_that_the_server_has(script, store, monkeypatch):
+    monkeypatch.setattr("cdckit.sources.mysql_server.refreshing.ROUND_SECONDS", -1)  # a commit for each table
+    for table in "abc":
+        script.run(
+            f"CREATE TABLE {table} (id INT PRIMARY KEY, v TEXT)", f"INSERT INTO {table} VALUES (1, 'secret-{table}')"
+        )
+    script.rotate()
+    store.capture(script.server.url("db"), mask={table: {"v": "hash"} for table in "abc"})
+    assert [rows(store.table(table).as_of()) for table in "abc"] == [
+        [(1, hash_of(f"secret-{table}"))] for table in "abc"
+    ]
+
+
+def test_a_mask_waits_for_a_topic_but_is_not_a_topics_name(store):
+    def send(topic, table, second):
+        broker.send(
+            topic,
+            [({"id": 1}, event("c", None, {"id": 1, "v": f"secret-{table}"}, in_mysql(second, second, table=table)))],
+        )
+
+    with closing(Broker()) as broker:
+        send("routed", "t", 1)
+        with pytest.raises(cdckit.BadQuery, match="matches nothing"):
+            store.capture(f"{broker.url}/routed", mask={"routed": {"v": "hash"}})
+        broker._producer.list_topics("s.d.u", timeout=60)  # which makes it
+        with store.capture(f"{broker.url}/routed,s.d.u", mask={"d.u": {"v": "hash"}}, follow=True):
+            eventually(lambda: len(store.tables().fetchall()) == 1)
+            send("s.d.u", "u", 2)
+            eventually(lambda: len(store.tables().fetchall()) == 2)
+    assert rows(store.table("d.u").as_of()) == [(1, hash_of("secret-u"))]

@@ -107,6 +107,7 @@ class FeedSource:
 
     def store(self, writer: Writer, spool: Spool, summary: Summary, *, live: bool) -> None:
         """Write the segments. Nothing shows until the `update` is committed."""
+        writer.coming.update(self.facts.declared)
         self._segments.clear()
         for segment in writer.segments(self.source.id):
             self._segments[segment.table.removeprefix(self._prefix)].append(segment)

@@ -120,6 +120,8 @@ class _Reader:
                 place.next = low
             if place.next < high:
                 self._behind[partition] = high
+        read = {partition.topic for partition in self._partitions if state.places[str(partition)].first >= 0}
+        session.writer.coming |= {partition.topic for partition in self._partitions} - read
         session.connected()
         self._topics.assign({partition: state.places[str(partition)].next for partition in self._partitions})
         found: list[Finding] = [*losses, *([] if self._behind else [self._backlog()])]
@@ -173,6 +175,7 @@ class _Reader:
         keys, values = [each.key() for each in records], [each.value() for each in records]
         partitions, channels = Labels(codes, [Partition(*each) for each in numbers]), []
         for rows, partition in partitions.groups():
+            self._session.writer.coming.discard(partition.topic)
             place = self._state.places[str(partition)]
             place.next = int(offsets[rows][-1]) + 1
             place.first = int(offsets[rows][0]) if place.first < 0 else place.first

@@ -42,6 +42,7 @@ def capture(session: Session, address: Address) -> None:
         joined = join(session, server, tables)
         learn_limits(server, joined.state.facts, ())
         recorder = Recorder(session.writer, joined.source, joined.state, server.dialect, options, session.summary)
+        session.writer.coming.update(map(recorder.ledger.full_name, tables))
         session.connected()
 
         cleanup.enter_context(session.writer.catalog.reporting_failures())  # a large transaction is spilled to disk
