@@ -59,18 +59,13 @@ class Enforcer:
             told = with_folded_cascades(told, masked, segments)
         if expiry:
             segments = self._expired(told, segments, expiry)
-        for segment in offered if segments != offered else ():
-            self.withheld[segment.table].update(segment.ops)
-        for segment in segments if segments != offered else ():
-            self.withheld[segment.table].subtract(segment.ops)
+        self._count_withheld(offered, segments)
         shown = horizon.from_horizon(told, self.rules.expiries[source.id]) if expiry else told
         added = {table for table, ways in masked.items() if ways != self.rules.masked.get(table)}
         if self.rules.masks:
             segments = self._masked(shown, segments, masked, added, commits)
-            shown, self.rules = (
-                masked_source(shown, masked, self._key),
-                replace(self.rules, masked=self.rules.masked | masked),
-            )
+            shown = masked_source(shown, masked, self._key)
+            self.rules = replace(self.rules, masked=self.rules.masked | masked)
         segments = self._blanked(segments, commits, masked, everywhere=bool(added))
         return shadows.with_shadows(shown, {segment.table for segment in segments}), segments
 
@@ -82,6 +77,13 @@ class Enforcer:
             if not mask.matched and not masks.is_awaited(mask, coming, versions, self._shards):
                 raise masks.unmatched(mask, versions, self._shards)
         return replace(self.rules, masks=tuple(found))
+
+    def _count_withheld(self, offered: list[Segment], left: list[Segment]) -> None:
+        if left != offered:
+            for segment in offered:
+                self.withheld[segment.table].update(segment.ops)
+            for segment in left:
+                self.withheld[segment.table].subtract(segment.ops)
 
     def _note_removal(self, before: Iterable[Segment], after: Iterable[Segment]) -> None:
         if self._committed & ({segment.path for segment in before} - {segment.path for segment in after}):

@@ -76,6 +76,7 @@ class Eraser:
         """`searched` has the paths of those that held no erased row before. The changes at `seqs` go in any case."""
         erasure, family = self.erasure, [version for version in self.versions if version.table_id in self._keys]
         names = {version.name for version in family}
+        self._refuse_new_masks(family)
         homes = [(s, v) for s in segments if s.table in names and (v := version_of(s, family))]
         homes.sort(key=lambda home: (self._is_copy(home[1]), home[0].first))
 
@@ -96,6 +97,17 @@ class Eraser:
             stay.end = min(stay.end, stay.erased_at)
         erasure.names = sorted(names.union(erasure.names))
         return [each for segment in segments for each in replaced.get(segment.path, [segment])]
+
+    def _refuse_new_masks(self, family: list[Version]) -> None:
+        """The digest of a key tells nothing of its hash."""
+        for version in (version for version in family if version.name in self.masked):
+            clear = {id for id, was in zip(self._keys[version.table_id], self.erasure.hashed, strict=True) if not was}
+            for column in version.columns:
+                if column.id in clear and column.name.lower() in self.masked[version.name]:
+                    raise BadQuery(
+                        f"{column.name} of {version.name} cannot be masked now, since rows were erased by its clear "
+                        "values. Capture into a new store with the mask, and erase them there."
+                    )
 
     def _is_copy(self, version: Version) -> bool:
         return is_copy(version.name) or version.start < self._named_at.get(version.table_id, 0)
@@ -134,11 +146,6 @@ class Eraser:
         stored, sides = fields_for(tuple(version.names)), []
         for position, was_hashed in zip(positions, self.erasure.hashed, strict=True):
             column = changes.ColumnChanges.read(rows, stored[position])
-            if (version.names[position].lower() in self.masked.get(version.name, ())) != was_hashed:
-                raise BadQuery(
-                    f"{version.names[position]} of {version.name} cannot be masked now, since rows were erased by its "
-                    "clear values. Capture into a new store with the mask, and erase them there."
-                )
             new, old = (
                 v and (masked_values(*v, HASH, self.key) if was_hashed else v.typed) for v in (column.new, column.old)
             )

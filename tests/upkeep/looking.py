@@ -24,7 +24,8 @@ def cases(always, drawn):
     names = sorted(str(path.parent.relative_to(CASES).as_posix()) for path in CASES.glob("*/*/case.json"))
     if SEEDS:
         return [(name, seed) for name in names for seed in range(SEEDS)]
-    return [(name, 0) for name in [*always, *random.Random(drawn).sample(sorted(set(names) - set(always)), drawn)]]
+    others = random.Random(repr(always)).sample(sorted(set(names) - set(always)), drawn)
+    return [(name, seed) for seed, name in enumerate([*always, *others])]
 
 
 def capture_case(store, name, /, *, anew=None, **more):

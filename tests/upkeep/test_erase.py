@@ -177,3 +177,11 @@ def test_publishing_again_takes_the_row_out_of_the_copy(copied_shop, tmp_path):
     copied_shop.erase("customers", 7, confirm=True)
     copied_shop.publish(copy)
     assert not found_in(copy, *emails)
+
+
+def test_the_key_of_erased_rows_cannot_be_masked_afterwards(store, save):
+    store.capture(feed := save([message(1, 1, {"id": 1}), message(2, 1, None), message(3, 2, {"id": 2})]))
+    store.erase("t", 1, confirm=True)
+    with pytest.raises(cdckit.BadQuery, match="cannot be masked now"):
+        store.capture(feed, mask={"t": {"id": "hash"}})
+    assert store.capture(save([message(1, 1, {"id": 1})])).changes == 0

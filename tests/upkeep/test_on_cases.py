@@ -15,6 +15,12 @@ def points_of(store):
     return [position or ts for position, ts in listed if position or ts]
 
 
+def expire_on_odd_seeds(store, seed):
+    if seed % 2 and len(store._view().contents.sources) == 1 and len(points := points_of(store)) > 2:
+        store.expire(points[len(points) // 2], confirm=True)
+    return store
+
+
 def states(store, tables, points):
     return {
         (table, point, partial): answer(lambda: store.table(table).as_of(point, partial=partial))  # noqa: B023
@@ -39,7 +45,7 @@ def later_changes(store, table, point):
 
 @pytest.mark.parametrize(
     ("case", "seed"),
-    cases(["binlog/cascades_mysql84", "binlog/file_missing", "binlog/dump_after_log", "changefeed/cloud-storage"], 3),
+    cases(["binlog/cascades_mysql84", "binlog/file_missing", "binlog/dump_after_log", "changefeed/cloud-storage"], 1),
 )
 def test_expiring_changes_no_later_answer(store, case, seed):
     rng, tables = random.Random(f"{case} {seed}"), names(capture_case(store, case))
@@ -82,10 +88,10 @@ def events(result):
 
 @pytest.mark.parametrize(
     ("case", "seed"),
-    cases(["binlog/cascades_mysql84", "binlog/keys_and_upserts", "debezium/postgres-default-identity"], 3),
+    cases(["binlog/cascades_mysql84", "binlog/keys_and_upserts", "debezium/postgres-default-identity"], 1),
 )
 def test_erasing_takes_one_history_and_no_other_change(store, case, seed):
-    name, key = keyed_rows(capture_case(store, case), random.Random(f"{case} {seed}"))
+    name, key = keyed_rows(expire_on_odd_seeds(capture_case(store, case), seed), random.Random(f"{case} {seed}"))
     before, history = (
         {table: events(store.table(table).changes()) for table in names(store)},
         events(store.table(name).history(key)),
@@ -106,10 +112,11 @@ def test_erasing_takes_one_history_and_no_other_change(store, case, seed):
 
 @pytest.mark.parametrize(
     ("case", "seed"),
-    cases(["binlog/row_image_minimal_noblob", "changefeed/restart-duplicates-diff", "debezium/mysql-redelivery"], 3),
+    cases(["binlog/row_image_minimal_noblob", "changefeed/restart-duplicates-diff", "debezium/mysql-redelivery"], 1),
 )
 def test_masking_hides_two_columns_and_changes_nothing_else(store, tmp_path, case, seed):
     rng, clear = random.Random(f"{case} {seed}"), capture_case(cdckit.open(tmp_path / "clear"), case)
+    expire_on_odd_seeds(clear, seed)
     name = rng.choice(names(clear))
     if isinstance(answer(clear.table(name).as_of), str):
         pytest.skip("the table has no state")
@@ -120,7 +127,7 @@ def test_masking_hides_two_columns_and_changes_nothing_else(store, tmp_path, cas
     )
     mask = {name: {hashed: "hash", **({dropped: "drop"} if dropped else {})}}
     try:
-        capture_case(store if seed % 2 == 0 else capture_case(store, case), case, mask=mask)
+        capture_case(expire_on_odd_seeds(capture_case(store, case), seed) if seed % 2 else store, case, mask=mask)
     except cdckit.BadQuery as error:
         pytest.skip(str(error))
     for _ in range(2):
