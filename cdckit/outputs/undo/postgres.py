@@ -58,6 +58,8 @@ class Postgres(Dialect):
         return f"coalesce({_text_sql(f'decode({cell.verbatim})')}, {typed})" if cell.verbatim else typed
 
     def holds(self, column: Column) -> tuple[str, str]:
+        if column.native.type == "record":  # whose literal gets its type only this way
+            return f"{self.name(column.name)} IS NOT DISTINCT FROM coalesce(", f", {self.name(column.name)})"
         cast = {"JSON": "::jsonb", "JSON[]": "::jsonb[]"}.get(column.type, "")  # json has no equality
         if column.native.type in _NO_EQUALITY and column.type.startswith("VARCHAR"):
             cast = "::text" + column.type.removeprefix("VARCHAR")

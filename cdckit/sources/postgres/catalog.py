@@ -115,7 +115,8 @@ BASE = f"""(
             || ARRAY(SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid)) part
           WHERE part >= {FIRST_USER_OID}
         )
-        SELECT jsonb_build_object('oid', oid::int8, 'name', typname, 'modifier', modifier,
+        SELECT jsonb_build_object('oid', oid::int8, 'modifier', modifier,
+          'name', CASE typtype WHEN 'c' THEN 'record' ELSE typname END,
           'dimensions', greatest(dimensions, a.attndims), 'labels', ARRAY(
             SELECT e.oid || ':' || enumlabel FROM parts JOIN pg_enum e ON enumtypid = parts.oid
             UNION ALL
