@@ -10,7 +10,7 @@ from typing import Self
 from cdckit.model.errors import StoreError
 from cdckit.model.summary import Summary
 from cdckit.query import optimize
-from cdckit.query.analyses.tallies import with_tallies
+from cdckit.query.analyses.ahead import with_tallies
 from cdckit.query.view import View
 from cdckit.store.writer import Writer
 

@@ -29,8 +29,8 @@ from cdckit.outputs.sync.options import Scope, SyncOptions
 from cdckit.outputs.sync.outcome import Synced
 from cdckit.outputs.undo.plan import UndoPlan, undo
 from cdckit.query import engine, listings
+from cdckit.query.analyses.ahead import with_tallies
 from cdckit.query.analyses.layouts import NamedFamilies, checked_families
-from cdckit.query.analyses.tallies import with_tallies
 from cdckit.query.coverage import coverage
 from cdckit.query.result import Result
 from cdckit.query.row_keys import RowKey

@@ -1,7 +1,7 @@
 """The resolved layer's entries that answers use, for a reader that should not have to make them."""
 
 from cdckit.query import checkpoints
-from cdckit.query.analyses.tallies import with_tallies
+from cdckit.query.analyses.ahead import with_tallies
 from cdckit.query.resolved import epochs_of
 from cdckit.query.view import View
 
@@ -16,6 +16,6 @@ def prepare_entries(view: View) -> set[str]:
         for with_old in (False, True)
         for epoch in epochs_of(view, life, version, with_old=with_old)
     ]
-    names = set(with_tallies(view).cache.used)
+    names = set(with_tallies(view, numbered=False).cache.used)
     found = (checkpoints.find(view, epoch, index) for epoch in epochs for index in range(len(epoch.segments)))
     return names | {name for name, checkpoint, valid in filter(None, found) if valid == len(checkpoint.digests)}

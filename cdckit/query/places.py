@@ -12,7 +12,7 @@ from cdckit.model.changes import COMMIT, STEP, TS
 from cdckit.model.timeline import NEVER, STEPS, seq_of
 from cdckit.store.catalog import Catalog
 
-_NO_TIME = np.iinfo(np.int64).min
+NO_TIME = np.iinfo(np.int64).min
 
 
 def integers(array: pa.Array) -> NDArray[Any]:
@@ -42,7 +42,7 @@ class Places:
         return seq_of(int(self.commits[row]), int(self.steps[row]))
 
     def time(self, row: int) -> int | None:
-        return None if self.times[row] == _NO_TIME else int(self.times[row])
+        return None if self.times[row] == NO_TIME else int(self.times[row])
 
     def first_after(self, micros: int) -> int:
         """The seq of the first change with a later time. There must be one."""
@@ -51,8 +51,11 @@ class Places:
 
 @lru_cache(maxsize=8)  # a segment never changes
 def places_in(catalog: Catalog, path: str) -> Places:
-    commits, steps, times = (column.combine_chunks() for column in catalog.read(path, [COMMIT, STEP, TS]).columns)
+    commits, steps, times = catalog.read(path, [COMMIT, STEP, TS]).columns
+    return Places(integers(commits.combine_chunks()), integers(steps.combine_chunks()), micros_of(times))
+
+
+def micros_of(column: pa.ChunkedArray) -> NDArray[np.int64]:
+    times = column.combine_chunks()
     micros = np.frombuffer(times.buffers()[1], np.int64, len(times), 8 * times.offset)
-    if times.null_count:
-        micros = np.where(np.from_dlpack(times.is_valid().cast(pa.uint8())), micros, _NO_TIME)
-    return Places(integers(commits), integers(steps), micros)
+    return np.where(integers(times.is_valid().cast(pa.uint8())), micros, NO_TIME) if times.null_count else micros

@@ -5,10 +5,12 @@ from itertools import combinations
 
 import pytest
 
-from cdckit.query.analyses import tallies
+from cdckit.query.analyses import numbering, tallies
 from tests.analyses.cases import CASES, captured, tables_of
 
 WRITES = ("insert", "update", "delete")
+KEPT = ["binlog/cascades_mysql84", "binlog/ddl_columns", "changefeed/cloud-storage", "changefeed/family-all-null"]
+KEPT += ["debezium/mysql-partitions-truncate", "debezium/postgres-default-identity", "shards/equal-keys"]
 
 
 def row_changes(table):
@@ -56,17 +58,23 @@ def test_counts(case, tmp_path):
         assert costs["suggested"] <= costs["present"]
 
 
-@pytest.mark.parametrize("case", ["binlog/cascades_mysql84", "binlog/ddl_columns", "changefeed/cloud-storage"])
-def test_kept_tallies_give_the_same_answers(case, tmp_path, monkeypatch):
+@pytest.mark.parametrize("case", KEPT)
+def test_what_is_kept_gives_the_same_answers(case, tmp_path, monkeypatch):
     def answers():
-        reads = ("operations", "top_transactions", "family_writes", "families")
-        return [getattr(table, read)().fetchall() for table in tables_of(store) for read in reads]
+        for table in tables_of(store):
+            points = [point for point in column(table.top_transactions(rank="time", top=None), "_position") if point]
+            for span in [(), *([(points[len(points) // 4], points[-2])] if len(points) > 3 else [])]:
+                reads = ("operations", "top_transactions", "family_writes", "families", "hot_keys")
+                yield from (getattr(table, read)(*span).fetchall() for read in reads)
+                yield table.hot_keys(*span, top=2).fetchall()
+                yield table.top_transactions(*span, rank="duration", top=None).fetchall()
 
     store = captured(case, tmp_path)
-    direct = answers()
+    direct = list(answers())
     monkeypatch.setattr(tallies, "SMALLEST_KEPT", 1)
-    assert answers() == direct
+    monkeypatch.setattr(numbering, "_WORTH_IT", 1)
+    assert list(answers()) == direct
     assert list(store.path.glob("resolved/counts*.parquet"))
     store.optimize()
-    assert list(store.path.glob("resolved/sizes*.parquet"))
-    assert answers() == direct
+    assert all(list(store.path.glob(f"resolved/{kind}*.parquet")) for kind in ("sizes", "ledger", "keys"))
+    assert list(answers()) == direct

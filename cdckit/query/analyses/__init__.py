@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from cdckit.query.analyses.columns import column_activity, column_pairs
 from cdckit.query.analyses.families import families, family_writes
-from cdckit.query.analyses.operations import Ranking, hot_keys, noop_updates, operations, top_transactions
+from cdckit.query.analyses.ledger import Ranking
+from cdckit.query.analyses.operations import hot_keys, noop_updates, operations, top_transactions
 from cdckit.query.analyses.scope import Bucket
 from cdckit.query.analyses.suggestion import suggest_families
 

@@ -1,11 +1,12 @@
 """SQL for the writes to each column family."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from cdckit.model.changes import CELLS, OP
 from cdckit.model.points import Point
 from cdckit.query.analyses.layouts import Layout, families_written, layout_of, named_families
+from cdckit.query.analyses.numbering import Numbering
 from cdckit.query.analyses.operations import keyed_writes
 from cdckit.query.analyses.scope import Bucket, Scope
 from cdckit.query.analyses.tallies import COPIES, WRITES
@@ -67,6 +68,13 @@ def _writes(scope: Scope, layout: Layout, width: int | None = None) -> Iterator[
 
 
 def _rows_touched(scope: Scope, writes: list[tuple[Kind, str]]) -> dict[str, int]:
+    if numbering := Numbering.of(scope):
+        groups: dict[tuple[str, int, tuple[str, str, str]], frozenset[str]] = defaultdict(frozenset)
+        for kind, family in (write for write in writes if write[0].op in WRITES):
+            shard, epoch = scope.parts[kind.part]
+            groups[shard, epoch.version.start, (kind.op, kind.cells, kind.sent)] |= {family}
+        if (touched := numbering.keys_touched(groups)) is not None:
+            return touched
     types = {"part": "INTEGER", OP: "VARCHAR", CELLS: "VARCHAR", "_sent": "VARCHAR"}
     kinds = listing(types | {"family": "VARCHAR"}, ((k.part, k.op, k.cells, k.sent, family) for k, family in writes))
     key = [f"v{index}" for index in range(len(scope.key(scope.latest)))] + [SHARD] * (scope.table in scope.view.shards)

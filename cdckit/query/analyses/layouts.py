@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 
+from cdckit.model.changes import distinct_names
 from cdckit.model.errors import BadQuery
 from cdckit.query.analyses.scope import Scope
 from cdckit.query.analyses.workload import Kind
@@ -28,7 +29,7 @@ def layout_of(scope: Scope) -> Layout:
                 homes.setdefault(name, family)
     of_source = (family.name for version in reversed(scope.versions) for family in version.families)
     layout: Layout = {family: [] for family in named or of_source}
-    rest = _UNNAMED if named else next(iter(layout), _ONLY_FAMILY)
+    rest = distinct_names([_UNNAMED], list(named))[0] if named else next(iter(layout), _ONLY_FAMILY)
     key = scope.key(scope.latest) if layout else []
     for name in scope.heading.types:
         if name in homes or name not in key:

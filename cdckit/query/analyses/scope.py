@@ -17,7 +17,7 @@ from cdckit.query.view import View
 
 Bucket = dt.timedelta | str | None
 
-_MOST_BUCKETS = 100
+MOST_BUCKETS = 100
 _SECOND, _MINUTE, _HOUR, _DAY = 10**6, 60 * 10**6, 3600 * 10**6, 86400 * 10**6
 _ROUND_WIDTHS = [
     *(count * 1000 for count in (1, 10, 100)),
@@ -66,10 +66,22 @@ class Scope:
         names = self.names(version)
         return [name for position in version.key_positions if (name := names[position])]
 
+    @cached_property
+    def key_heading(self) -> Heading:
+        return self.heading.only(self.key(self.latest))
+
+    def keyed_parts(self) -> list[tuple[int, Part]]:
+        """Those whose rows the latest key can name, each with its place among all."""
+        key = self.key_heading.types.keys()
+        return [(n, part) for n, part in enumerate(self.parts) if key and key <= set(self.names(part.epoch.version))]
+
+    def key_values(self, epoch: Epoch) -> list[str]:
+        return self.key_heading.values(epoch.version, epoch.after())
+
     def bucket_width(self, bucket: Bucket) -> int:
         """In microseconds. By default a round width that suits a chart."""
         if bucket is None:
-            return next((w for w in _ROUND_WIDTHS if w * _MOST_BUCKETS >= self._duration()), _ROUND_WIDTHS[-1])
+            return next((w for w in _ROUND_WIDTHS if w * MOST_BUCKETS >= self._duration()), _ROUND_WIDTHS[-1])
         if isinstance(bucket, dt.timedelta):
             width = bucket // dt.timedelta.resolution
         else:

@@ -1,38 +1,41 @@
-"""Reduce a table's events to row changes, and those to tallies: one per transaction and kind of change.
+"""Reduce a table's events to row changes, and those to tallies: one per short stretch of time and kind of change.
 
-Tallies of large files are kept in the resolved layer, so an analysis costs by transactions and not by changes.
+Tallies of large files are kept in the resolved layer, so an analysis reads only the files at the ends of its span.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 from cdckit.model import changes as model
 from cdckit.model.changes import CELLS, COMMIT, FAMILY, OP, ORIGIN, STEP, TS
 from cdckit.model.timeline import STEPS
 from cdckit.query import quoting
-from cdckit.query.analyses.scope import Part, Scope
+from cdckit.query.analyses.scope import MOST_BUCKETS, Part, Scope, bucket_of
 from cdckit.query.cells import Epoch, identity
-from cdckit.query.positions import between, position_sql, txn_sql
+from cdckit.query.positions import between
 from cdckit.query.view import View
-from cdckit.store.segments import Segment
 
 SMALLEST_KEPT = 50_000  # changes; fewer are quick to tally each time
 SEPARATOR = "\x1f"  # between the names of the families that a row change was sent in
 WRITES = ("insert", "update", "delete")
 COPIES = ("snapshot", "backfill")  # rows sent again by the capture, which no application wrote
 
-_RULES = "1"  # changing what a tally holds must change this, so that old files are not used
-_LABELS = (model.TXN_PREFIX, model.TXN_NUMBER, model.POSITION)
+_RULES = "2"  # changing what a tally holds must change this, so that old files are not used
+LABELS = (model.TXN_PREFIX, model.TXN_NUMBER, model.POSITION)
 _ROWS = "rows"
+_GRAINS = [1000 * count for count in (1, 10, 100)] + [10**6 * count for count in (1, 5, 30, 60, 300, 1800, 3600, 21600)]
+
+_Outcome = TypeVar("_Outcome")
 
 
 def row_changes(scope: Scope, epoch: Epoch, *values: str, where: str = "true") -> str:
     """One row per change to a row, however many family messages told of it, with `values` as v0, v1 and so on."""
     op = f"CASE WHEN {ORIGIN} = 'backfill' THEN 'backfill' ELSE {OP} END" if ORIGIN in epoch.fields else OP
     step = "0::BIGINT" if scope.source.unit == STEPS else f"{STEP} - {STEP} % {scope.source.unit}"
-    labels = {name: name for name in (TS, *_LABELS) if name in epoch.fields}
+    labels = {name: name for name in (TS, *LABELS) if name in epoch.fields}
     carried = labels | {f"v{index}": value for index, value in enumerate(values)}
     rows = f"FROM {scope.view.scan(epoch.segments)} WHERE {where}"
     if not _sent_by_family(epoch):
@@ -49,33 +52,39 @@ def row_changes(scope: Scope, epoch: Epoch, *values: str, where: str = "true") -
     )
 
 
-def tallies(scope: Scope, part: Part, *, sized: bool = False) -> str:
-    """The place, time and id of each transaction, with `rows` by `_op`, `_cells` and `_sent`.
+def tallies(scope: Scope, part: Part, width: int | None = None, *, sized: bool = False) -> str:
+    """`rows` by `_op`, `_cells`, `_sent` and `bucket`, the start in microseconds of a time of that width, if given.
 
     If `sized`, s0, s1 and so on are the bytes of each column in those rows.
     """
-    runs = list(_runs(scope, part.epoch))
-    large = [run for run in runs if sum(segment.rows for segment in run) >= SMALLEST_KEPT]
-    small = [segment for run in runs if sum(s.rows for s in run) < SMALLEST_KEPT for segment in run]
-    span, selects = between(scope.after, scope.through), []
-    if large:
-        scope.view.cache.names_in("")  # lists the cache before the threads share it
-        with ThreadPoolExecutor(os.cpu_count()) as threads:  # DuckDB gives a file of one row group one thread
-            paths = list(threads.map(lambda run: _kept(scope, replace(part.epoch, segments=run), sized), large))
-        selects.append(f"FROM {scope.view.read(*paths, differ=True)} WHERE {span}")
-    if small:
-        selects.append(_tally(scope, replace(part.epoch, segments=small), sized, span))
+
+    def fits(run: Epoch) -> bool:
+        return is_large(run) and is_inside(scope, run) and (width or 0) % _grain(run) == 0
+
+    runs = list(runs_of(scope, part.epoch))
+    rest, selects = [segment for run in runs if not fits(run) for segment in run.segments], []
+    if paths := in_threads(scope.view, lambda run: _kept(scope, run, sized), list(filter(fits, runs))):
+        bucket = f"bucket // {width} * {width}" if width else "NULL"
+        selects.append(f"SELECT * REPLACE ({bucket} AS bucket) FROM {scope.view.read(*paths, differ=not sized)}")
+    if rest:
+        span = between(scope.after, scope.through)
+        selects.append(_tally(scope, replace(part.epoch, segments=rest), width, sized, span))
     return quoting.union(selects)
 
 
-def with_tallies(view: View) -> View:
-    """Tally every large table ahead of the first analysis."""
-    for name, bearers in view.named.items():
-        if sum(segment.rows for segment in view.segments(bearers[0][0].source, name)) >= SMALLEST_KEPT:
-            scope = Scope(view, name)
-            for part in scope.parts:
-                tallies(scope, part, sized=True)
-    return view
+def is_large(run: Epoch) -> bool:
+    return sum(segment.rows for segment in run.segments) >= SMALLEST_KEPT
+
+
+def is_inside(scope: Scope, run: Epoch) -> bool:
+    return scope.after < run.segments[0].first and run.segments[-1].last <= scope.through
+
+
+def in_threads(view: View, work: Callable[[Epoch], _Outcome], runs: Sequence[Epoch]) -> list[_Outcome]:
+    """DuckDB gives a file of one row group one thread."""
+    view.cache.names_in("")  # lists the cache before the threads share it
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(work, runs))
 
 
 def changed_nothing(epoch: Epoch) -> str:
@@ -88,15 +97,21 @@ def _sent_by_family(epoch: Epoch) -> bool:
     return FAMILY in epoch.fields and bool(epoch.version.key)
 
 
-def _runs(scope: Scope, epoch: Epoch) -> Iterator[list[Segment]]:
+def runs_of(scope: Scope, epoch: Epoch) -> Iterator[Epoch]:
     """Each file alone, unless a row's messages may lie in two."""
     unit, run = scope.source.unit, [epoch.segments[0]]
     for segment in epoch.segments[1:]:
         if not (_sent_by_family(epoch) and run[-1].last // unit == segment.first // unit):
-            yield run
+            yield replace(epoch, segments=run)
             run = []
         run.append(segment)
-    yield run
+    yield replace(epoch, segments=run)
+
+
+def _grain(run: Epoch) -> int:
+    """Fine enough to divide the default bucket of any span that holds the whole run."""
+    times = [ts for segment in run.segments for ts in (segment.first_ts, segment.last_ts) if ts is not None] or [0]
+    return max(grain for grain in _GRAINS if grain == _GRAINS[0] or grain * MOST_BUCKETS <= max(times) - min(times))
 
 
 def _kept(scope: Scope, run: Epoch, sized: bool) -> str:
@@ -105,22 +120,19 @@ def _kept(scope: Scope, run: Epoch, sized: bool) -> str:
     if not (sized or view.cache.find(name, bool)):
         name = f"counts{digests}"
     if not view.cache.find(name, bool):
-        copy = f"COPY ({_tally(scope, run, sized)} ORDER BY {COMMIT}) TO "
+        copy = f"COPY ({_tally(scope, run, _grain(run), sized)}) TO "
         options = " (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)"
         with view.catalog.reporting_failures():
             view.cache.add(name, {_ROWS: lambda path: view.fetch(copy + quoting.path(path) + options)}, lambda: True)
     return view.cache.path(name, _ROWS)
 
 
-def _tally(scope: Scope, epoch: Epoch, sized: bool, where: str = "true") -> str:
+def _tally(scope: Scope, epoch: Epoch, width: int | None, sized: bool, where: str = "true") -> str:
     row = epoch.after()
     sizes = [_size(row[column.id].value, column.type) for column in epoch.version.columns] if sized else []
-    totals = [f"max({name}) AS {name}" for name in (TS, *_LABELS) if name in epoch.fields]
-    totals += ["count(*) AS rows", *(f"coalesce(sum(v{i}), 0)::BIGINT AS s{i}" for i in range(len(sizes)))]
-    kind = f"{COMMIT}, {STEP}, {OP}, {CELLS}, _sent"
-    grouped = f"SELECT {kind}, {', '.join(totals)} FROM ({row_changes(scope, epoch, *sizes, where=where)}) GROUP BY ALL"
-    labels = f"{txn_sql(scope.source, epoch.fields)} AS txn, {position_sql(scope.source, epoch.fields)} AS position"
-    return f"SELECT {kind}, {TS}, {labels}, rows{''.join(f', s{i}' for i in range(len(sizes)))} FROM ({grouped})"
+    totals = ["count(*) AS rows", *(f"coalesce(sum(v{i}), 0)::BIGINT AS s{i}" for i in range(len(sizes)))]
+    kind = f"{bucket_of(TS, width) if width else 'NULL::BIGINT'} AS bucket, {OP}, {CELLS}, _sent"
+    return f"SELECT {kind}, {', '.join(totals)} FROM ({row_changes(scope, epoch, *sizes, where=where)}) GROUP BY ALL"
 
 
 def _size(value: str, type: str) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from cdckit.model.changes import ASSIGNED, CELLS, CHANGED, OP, TS
+from cdckit.model.changes import ASSIGNED, CELLS, CHANGED, OP
 from cdckit.query import quoting
-from cdckit.query.analyses.scope import Scope, bucket_of
+from cdckit.query.analyses.scope import Scope
 from cdckit.query.analyses.tallies import SEPARATOR, tallies
 from cdckit.store.catalog import Contents
 
@@ -43,15 +43,17 @@ class Kind:
 
 
 # The explorer and the report ask several analyses about one stretch.
-_latest: WeakKeyDictionary[Contents, tuple[object, list[Kind]]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Contents, tuple[object, dict[int | None, list[Kind]]]] = WeakKeyDictionary()
 
 
 def workload(scope: Scope, width: int | None = None) -> list[Kind]:
     """With a `width`, also by time bucket."""
-    asked, known = (scope.table, scope.after, scope.through, width), _latest.get(scope.view.contents)
+    asked, known = (scope.table, scope.after, scope.through), _latest.get(scope.view.contents)
     if known is None or known[0] != asked:
-        known = _latest[scope.view.contents] = asked, list(_kinds(scope, width))
-    return known[1]
+        known = _latest[scope.view.contents] = asked, {}
+    if width not in known[1]:
+        known[1][width] = list(_kinds(scope, width))
+    return known[1][width]
 
 
 def updates(scope: Scope) -> list[Kind]:
@@ -63,8 +65,9 @@ def _kinds(scope: Scope, width: int | None) -> Iterator[Kind]:
     for number, part in enumerate(scope.parts):
         sizes = ", ".join(f"sum(s{position})::BIGINT" for position in range(len(part.epoch.version.columns)))
         selects.append(
-            f"SELECT {number} AS part, {OP}, {CELLS}, _sent, {bucket_of(TS, width) if width else 'NULL'} AS bucket, "
-            f"sum(rows)::BIGINT AS rows, [{sizes}] AS sizes FROM ({tallies(scope, part, sized=True)}) GROUP BY ALL"
+            f"SELECT {number} AS part, {OP}, {CELLS}, _sent, bucket, "
+            f"sum(rows)::BIGINT AS rows, [{sizes}] AS sizes "
+            f"FROM ({tallies(scope, part, width, sized=True)}) GROUP BY ALL"
         )
     found = scope.view.fetch(f"FROM ({quoting.union(selects)}) ORDER BY ALL") if selects else []
     shapes = [(scope.names(epoch.version), frozenset(scope.key(epoch.version))) for _, epoch in scope.parts]
