@@ -6,10 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cdckit
 from benchmarks import churn, report
+from benchmarks.recut import into_small_transactions
 from cdckit.widgets import Explorer
 
 OPEN_SECONDS, ANSWER_SECONDS = 3, 0.5
@@ -26,37 +28,56 @@ print(time.perf_counter() - start)
 Interaction = tuple[str, Callable[[], object]]
 
 
-def app(runs: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        store = cdckit.open(Path(scratch) / "history.cdc")
+def large(runs: int) -> None:
+    with _captured() as store:
+        _measure(store, runs, f"{len(churn.recorded().marks):,} transactions")
+
+
+def small(runs: int) -> None:
+    with _captured() as store:
+        _measure(store, runs, f"{into_small_transactions(store.path):,} transactions")
+
+
+PARTS = {part.__name__: part for part in (large, small)}
+
+
+@contextmanager
+def _captured() -> Iterator[cdckit.Store]:
+    with tempfile.TemporaryDirectory() as scratch, cdckit.open(Path(scratch) / "history.cdc") as store:
         store.capture(churn.recorded().folder)
-        openings = {"the first time, straight after capture": _opening(store, 1), "again": _opening(store, runs)}
-        store.optimize()
-        openings["after `optimize()`"] = _opening(store, runs)
-        rows = [
-            [when, f"{seconds:.2f}", report.target(f"under {OPEN_SECONDS} s", seconds < OPEN_SECONDS)]
-            for when, seconds in openings.items()
-        ]
-        report.table("Opening the app in a new process, imports included", ["when", "seconds", "target"], rows)
-        interactions(store, runs)
+        yield store
 
 
-def interactions(store: cdckit.Store, runs: int) -> None:
-    best: dict[str, float] = {}
-    for _ in range(runs):
-        explorer = store.explore()
-        for label, act in _session(explorer):
-            start = time.perf_counter()
-            act()
-            best[label] = min(time.perf_counter() - start, best.get(label, float("inf")))
-            if explorer.view.error.text:
-                raise SystemExit(f"{label} failed: {explorer.view.error.text}")
-    target = f"under {ANSWER_SECONDS * 1000:.0f} ms"
-    rows = [[label, f"{s * 1000:,.0f}", report.target(target, s < ANSWER_SECONDS)] for label, s in best.items()]
-    report.table("Interactions after `optimize()`", ["interaction", "ms", "target"], rows)
+def _measure(store: cdckit.Store, runs: int, title: str) -> None:
+    """Before `optimize()` there is one run, since a second would find what the first one kept."""
+    openings = {"the first time, straight after capture": _opening(store, 1), "again": _opening(store, 1)}
+    before = interactions(store)
+    store.optimize()
+    openings["after `optimize()`"] = _opening(store, runs)
+    after = [interactions(store) for _ in range(runs)]
+    rows = [
+        [when, f"{seconds:.2f}", report.target(f"under {OPEN_SECONDS} s", seconds < OPEN_SECONDS)]
+        for when, seconds in openings.items()
+    ]
+    report.table(f"{title}: opening the app in a new process, imports included", ["when", "seconds", "target"], rows)
+    rows = [[label, _shown(before[label]), _shown(min(run[label] for run in after))] for label in before]
+    title = f"{title}: interactions in ms, bold where not under {ANSWER_SECONDS * 1000:.0f}"
+    report.table(title, ["interaction", "straight after capture", "after `optimize()`"], rows)
 
 
-PARTS = {"app": app}
+def _shown(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f}" if seconds < ANSWER_SECONDS else f"**{seconds * 1000:,.0f}**"
+
+
+def interactions(store: cdckit.Store) -> dict[str, float]:
+    explorer, times = store.explore(), {}
+    for label, act in _session(explorer):
+        start = time.perf_counter()
+        act()
+        times[label] = time.perf_counter() - start
+        if explorer.view.error.text:
+            raise SystemExit(f"{label} failed: {explorer.view.error.text}")
+    return times
 
 
 def _opening(store: cdckit.Store, runs: int) -> float:
@@ -72,6 +93,7 @@ def _session(explorer: Explorer) -> Iterator[Interaction]:
     start, end = (1000 * moment.timestamp() for moment in (buckets[0][0], buckets[-1][1]))
     yield "refresh", toolbar.refresh
     yield "list the longest transactions", setting(operations.listing, "Longest")
+    yield "go to the last page of them", lambda: operations.list.turn(churn.CHANGES)
     yield "open a transaction", lambda: operations.list.click(0)
     yield "turn a page of its rows", lambda: operations.rows.turn(12)
     yield "list the updates that changed nothing", setting(operations.listing, "Changed nothing")
@@ -94,6 +116,9 @@ def _session(explorer: Explorer) -> Iterator[Interaction]:
     middle, length = (start + end) / 2, end - start
     yield "brush a third of the timeline", lambda: operations.brush(middle, middle + length / 3)
     yield "Diff of that third", setting(tabs, "Diff")
+    yield "(its totals, which follow in the background)", explorer.view.grid.wait
+    yield "turn a page of that diff", lambda: explorer.view.grid.turn(12)
+    yield "Families of that third", setting(tabs, "Families")
     tabs.value = "Operations"
     yield "brush a hundredth", lambda: operations.brush(middle, middle + length / 100)
     yield "Diff of that hundredth", setting(tabs, "Diff")

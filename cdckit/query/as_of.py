@@ -14,6 +14,7 @@ from cdckit.model.schema import Inherited, Version
 from cdckit.model.timeline import NEVER, Doubt, Source
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch, Rows, visible_values
+from cdckit.query.checkpoints import to_replay
 from cdckit.query.cuts import Cut, cut_at
 from cdckit.query.mapped import MAPPED, MappedState
 from cdckit.query.resolved import epochs_for_states, epochs_of
@@ -68,6 +69,13 @@ def as_of(view: View, name: str, at: Point | None, *, partial: bool) -> TableAt:
     key = next(iter(tables.values())).key
     sql = folded({shard: table.sql for shard, table in tables.items()})
     return TableAt(lambda: sql, cut, [SHARD, *key] if key else [])
+
+
+def changes_to_replay(view: View, name: str, at: Point | None) -> int:
+    """How many changes each query of a state reads, for want of a checkpoint."""
+    seq = cut_at(view, view.source_of(name), at).seq
+    bearers = (version_at(view, shard, seq) for shard in view.members(name) if exists(view, shard, seq))
+    return sum(to_replay(view, epochs_for_states(view, life, version, seq)) for life, version in bearers)
 
 
 def exists(view: View, name: str, seq: int) -> bool:

@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from cdckit.query import quoting
 from cdckit.query.cells import Epoch, Row, Rows, named, select_as
-from cdckit.query.positions import up_to
+from cdckit.query.places import changes_through
 from cdckit.query.view import View
 
 BASE, SORTED = "base", "sorted"
@@ -58,10 +58,21 @@ def resume(view: View, epochs: Sequence[Epoch], cut: int) -> tuple[Rows, list[Ep
     return None
 
 
+def to_replay(view: View, epochs: Sequence[Epoch]) -> int:
+    """How many of the last changes no checkpoint covers."""
+    count = 0
+    for epoch in reversed(epochs):
+        for index in reversed(range(len(epoch.segments))):
+            count += epoch.segments[index].rows
+            if found := find(view, epoch, index):
+                return count - sum(
+                    segment.rows for segment in epoch.segments[index : index + found[2] * found[1].sorted]
+                )
+    return count
+
+
 def _rows_at(view: View, name: str, base: Rows, run: Epoch, cut: int) -> Rows:
-    count = sum(segment.rows for segment in run.segments if segment.last <= cut)
-    if straddling := [segment for segment in run.segments if segment.first <= cut < segment.last]:
-        count += view.fetch(f"SELECT count(*) FROM {view.scan(straddling)} WHERE {up_to(cut)}")[0][0]
+    count = changes_through(view.catalog, run.segments, cut)
     names = named([base.cells, run.after()])
     changed = (
         f"SELECT {', '.join(select_as(run.after(), names))}, false AS stale "

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 
 from cdckit.model.errors import BadQuery
 from cdckit.model.points import Point
-from cdckit.model.schema import Inherited, Version
-from cdckit.query import quoting
+from cdckit.model.schema import Constant, Inherited, Version
+from cdckit.query import optimize, quoting
 from cdckit.query.as_of import exists, incomplete, refuse_unknown_values, rows_at, version_at
 from cdckit.query.cells import Rows, carriers
+from cdckit.query.checkpoints import slot_of, to_replay
 from cdckit.query.cuts import Cut, cut_at
 from cdckit.query.heading import Heading
 from cdckit.query.net import apply, moves_of
+from cdckit.query.places import changes_through
 from cdckit.query.resolved import epochs_of
 from cdckit.query.shards import per_shard
 from cdckit.query.state import no_rows
 from cdckit.query.triggers import can_trigger
 from cdckit.query.view import View
+
+_PROBED_ROWS = (2_000, 50_000)
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,56 @@ def diff(view: View, table: str, start: Point, end: Point | None = None, partial
         raise BadQuery(f"The start, {start}, is after the end, {end}. Swap them.")
 
     def one_table(name: str) -> str:
-        sides = _from_changes(view, name, first, last, end, partial)
+        long = _changes_per_row(view, name, first, last) >= 1
+        sides = None if long else _from_changes(view, name, first, last, end, partial)
         return _compare(*(sides or _from_states(view, name, ((start, first), (end, last)), partial)))
 
     return per_shard(view, table, one_table)
+
+
+def first_of_diff(view: View, name: str, start: Point, end: Point | None, count: int) -> str | None:
+    """The part of a diff that has its `count` lowest keys, where that is far quicker to find than the whole."""
+    first, last = (cut_at(view, view.source_of(name), point, within_log=True) for point in (start, end))
+    if name in view.shards or not _changes_per_row(view, name, first, last):
+        return None
+    sides = _from_states(view, name, ((start, first), (end, last)), partial=False)
+    column = sides[1].version.columns[sides[1].version.key_positions[0]]
+    if column.hidden or column.type.endswith("[]"):
+        return None
+    key = sides[1].rows.cells[column.id].value
+    for rows in _PROBED_ROWS:
+        nth = (f"(SELECT {key} FROM ({side.rows.sql}) ORDER BY 1 LIMIT 1 OFFSET {rows})" for side in sides)
+        shown = "hex({})" if column.type == "BLOB" else "({})::VARCHAR"
+        [(text,)] = view.fetch("SELECT " + shown.format(f"least({', '.join(nth)})"))
+        if text is None:
+            return None
+        within = f"{key} <= {quoting.constant(Constant(text), column.type)}"
+        sql = _compare(*(_Side(s.version, Rows(f"FROM ({s.rows.sql}) WHERE {within}", s.rows.cells)) for s in sides))
+        if view.fetch(f"SELECT count(*) FROM ({sql})")[0][0] >= count:
+            return sql
+    return None
+
+
+def _changes_per_row(view: View, name: str, first: Cut, last: Cut) -> float:
+    """Of a long span whose two states are wholly known and come from checkpoints. Of any other, 0."""
+    if not (view.cache.has_any(slot_of("")) and exists(view, name, first.seq) and exists(view, name, last.seq)):
+        return 0
+    (earlier, old), (life, version) = (version_at(view, name, cut.seq) for cut in (first, last))
+    versions = life.generation(version)
+    stored = [segment for each in versions for segment in view.segments_of(life.source, each)]
+    count = changes_through(view.catalog, stored, last.seq) - changes_through(view.catalog, stored, first.seq)
+    if count < optimize.SMALLEST_RUN or earlier is not life or old not in versions or not version.key:
+        return 0
+    unknown = any(column.inherited == Inherited.UNKNOWN for each in versions[1:] for column in each.columns)
+    doubted = any(doubt.start <= last.seq and doubt.end > versions[0].start for doubt in life.doubts)
+    if unknown or doubted or any(each.key != version.key for each in versions):
+        return 0
+    before, epochs = (epochs_of(view, life, v, cut.seq, with_old=True) for v, cut in ((old, first), (version, last)))
+    segments = [segment for epoch in epochs for segment in epoch.segments]
+    replayed = max(to_replay(view, before), to_replay(view, epochs))
+    if replayed > optimize.SMALLEST_RUN or any(segment.lacking for segment in segments):
+        return 0
+    return count / max(sum(map(optimize.growth, segments)), 1)
 
 
 def _from_changes(

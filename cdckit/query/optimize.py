@@ -54,7 +54,7 @@ def _state_before(view: View, life: Life, epochs: Sequence[Epoch], number: int, 
     return state(view, before, NEVER, complete=not life.doubts_at(epoch.segments[start].first))
 
 
-def _growth(segment: Segment) -> int:
+def growth(segment: Segment) -> int:
     return segment.ops.get("insert", 0) + segment.ops.get("snapshot", 0) - segment.ops.get("delete", 0)
 
 
@@ -67,7 +67,7 @@ def _runs(epochs: Sequence[Epoch]) -> Iterator[tuple[int, int, int, bool]]:
     for number, epoch in enumerate(epochs):
         start, wanted = 0, max(size, SMALLEST_RUN)
         for stop, segment in enumerate(epoch.segments, 1):
-            uncovered, total, size = uncovered + segment.rows, total + segment.rows, size + _growth(segment)
+            uncovered, total, size = uncovered + segment.rows, total + segment.rows, size + growth(segment)
             at_end = stop == len(epoch.segments) and number == len(epochs) - 1
             if uncovered >= wanted or (at_end and total >= SMALLEST_RUN):
                 yield number, start, stop, uncovered >= SMALLEST_RUN
@@ -80,7 +80,7 @@ def _young(epochs: Sequence[Epoch]) -> Iterator[tuple[int, Epoch]]:
     for number, epoch in enumerate(epochs):
         before, stop = size, 0
         for index, segment in enumerate(epoch.segments, 1):
-            size += _growth(segment)
+            size += growth(segment)
             stop = index if total < _YOUNG * size else stop
             total += segment.rows
         count = sum(segment.rows for segment in epoch.segments[:stop])

@@ -1,5 +1,6 @@
 """Find a place among a segment's changes in memory, which spares a cut the fixed cost of a query."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from cdckit.model.changes import COMMIT, STEP, TS
 from cdckit.model.timeline import NEVER, STEPS, seq_of
 from cdckit.store.catalog import Catalog
+from cdckit.store.segments import Segment
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -53,6 +55,14 @@ class Places:
 def places_in(catalog: Catalog, path: str) -> Places:
     commits, steps, times = catalog.read(path, [COMMIT, STEP, TS]).columns
     return Places(integers(commits.combine_chunks()), integers(steps.combine_chunks()), micros_of(times))
+
+
+def changes_through(catalog: Catalog, segments: Iterable[Segment], seq: int) -> int:
+    return sum(
+        each.rows if each.last <= seq else places_in(catalog, each.path).count_through(seq)
+        for each in segments
+        if each.first <= seq
+    )
 
 
 def micros_of(column: pa.ChunkedArray) -> NDArray[np.int64]:

@@ -68,6 +68,10 @@ class Result(Shown):
         """That transaction's position. As a point, it gives this state again."""
         return self._cut.position if self._cut else None
 
+    def _copier(self) -> "Copier":
+        """For the explorer's grids."""
+        return Copier(self._view, self._sql)
+
     def arrow(self) -> pa.Table:
         with reporting_failures():
             return self._read() if self._read else self._relation.to_arrow_table()
@@ -139,6 +143,21 @@ class Result(Shown):
         if self._cut and self._cut.position:
             title = f"{title} as of {show_time(self._cut.ts)} ({self._cut.position})".strip()
         return Grid(self.columns, rows[:limit], title, [note])
+
+
+class Copier:
+    """Runs a query once, into a temporary table that goes with this object. Another thread may stop it."""
+
+    def __init__(self, view: View, sql: str) -> None:
+        self._view, self._sql, self._connection = view, sql, view.connect()
+
+    def run(self) -> duckdb.DuckDBPyRelation:
+        with reporting_failures():
+            self._connection.execute(f"CREATE TEMP TABLE kept AS {self._sql}")
+            return self._connection.sql("FROM kept")
+
+    def stop(self) -> None:
+        self._connection.interrupt()
 
 
 def _durations(array: pa.Array) -> pa.Array:

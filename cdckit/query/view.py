@@ -162,10 +162,13 @@ class View:
     def relation(self, sql: str) -> duckdb.DuckDBPyRelation:
         """On a connection of its own, so that results and threads do not disturb each other."""
         with reporting_failures():
-            return self._engine().cursor().sql(sql)
+            return self.connect().sql(sql)
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        return self._engine().cursor()
 
     def from_arrow(self, table: pa.Table) -> duckdb.DuckDBPyRelation:
-        return self._engine().cursor().from_arrow(table)
+        return self.connect().from_arrow(table)
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with reporting_failures():

@@ -5,7 +5,6 @@ digest of all that it depends on. So an entry is never wrong, only unused.
 """
 
 import atexit
-import glob
 import os
 import shutil
 import tempfile
@@ -42,7 +41,8 @@ class Cache:
     def _slots(self) -> dict[str, dict[str, Path]]:
         slots: dict[str, dict[str, Path]] = {}
         for folder in {self._own, self._writable}:
-            for name in glob.glob("*.json", root_dir=folder):  # noqa: PTH207 (a Path for each is slow)
+            files = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
+            for name in (file for file in files if file.endswith(".json")):
                 slots.setdefault(name.partition("-")[0], {})[name.removesuffix(".json")] = folder
         for name in self._published:
             slots.setdefault(name.partition("-")[0], {})[name] = Path(RESOLVED)

@@ -1,9 +1,10 @@
 """The Diff view: the net change between the two ends of the range."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cdckit.model.errors import BadQuery
+from cdckit.query.diff import first_of_diff
 from cdckit.widgets.cells import Changes
 from cdckit.widgets.panel import Panel
 from cdckit.widgets.parts import Words, row
@@ -19,20 +20,25 @@ class Diff(Panel):
     def _build(self) -> tuple[Sequence[Any], Sequence[Any]]:
         self.heading, self.totals = Words("heading"), Words("counts")
         self.grid = self._grid(_PAGE_ROWS, filterable=True)
+        self.grid.on_count = self._count
         return [], [row(self.heading, self.totals), self.grid]
 
     def _load(self) -> None:
         def fill(read: Read) -> None:
-            self._fill("rows", self.grid, read, Changes(), order=order, empty="No row differs between these points")
+            view, empty = table._view(), "No row differs between these points"
+            first = not read.arguments["partial"] and first_of_diff(view, table.name, start, until, _PAGE_ROWS)
+            preview = view.relation(first) if first else None
+            self._fill("rows", self.grid, read, Changes(), order=order, empty=empty, once=True, preview=preview)
 
         table, (since, until) = self._table, self.toolbar.span.values()
         start, order = since or self._before_last(until), ["_shard", *(table.key or [*table.schema, "_op"])]
+        self._note = "" if since else "That is the last transaction. Set From to go further back."
         self._link_to_history(self.grid)
         self._partial_if_need_be(Read(table.name, "diff", {"start": start, "end": until, "partial": False}), fill)
         self.heading.say(f"from {start} to {until or 'the last commit'}", "Net change")
-        self.totals.count(
-            self.grid.counts, "" if since else "That is the last transaction. Set From to go further back."
-        )
+
+    def _count(self, counts: Mapping[str, int] | None) -> None:
+        self.totals.count(counts or {}, "Counting…" if counts is None else self._note)
 
     def _before_last(self, until: str | None) -> str:
         if point := Steps(self._table, None, until).before_last():

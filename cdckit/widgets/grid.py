@@ -1,8 +1,9 @@
 """A paged, sortable, filterable grid. DuckDB does all three, and the browser gets one page."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anywidget
 import traitlets
@@ -10,7 +11,7 @@ import traitlets
 from cdckit.model.errors import Error
 from cdckit.query import quoting
 from cdckit.query.engine import reporting_failures
-from cdckit.query.result import Result
+from cdckit.query.result import Copier
 from cdckit.widgets.cells import Presenter, Record
 from cdckit.widgets.parts import STATIC
 from cdckit.widgets.reads import Read, condition, is_numeric
@@ -20,7 +21,15 @@ if TYPE_CHECKING:
 
     from cdckit.api import Store
 
-_COSTLY = ("diff", "hot_keys")  # a page of these takes as long as all of it, so they run once
+_STOPPING_SECONDS = 0.01
+
+
+class Pages(Protocol):
+    """A quicker way to a read's pages, as long as they are neither sorted nor filtered."""
+
+    @property
+    def total(self) -> int: ...
+    def page(self, offset: int, size: int) -> list[Record]: ...
 
 
 class DataGrid(anywidget.AnyWidget):
@@ -35,46 +44,101 @@ class DataGrid(anywidget.AnyWidget):
         self.on_click: Callable[[Record], None] | None = None
         self.records: list[Record] = []
         self.counts: dict[str, int] = {}  # by operation, where the rows are changes
+        self.on_count: Callable[[Mapping[str, int] | None], None] = lambda _: None  # None while they are counted
+        self._total: int | None = 0
+        self._loading: tuple[Copier, threading.Thread] | None = None
         self._base: Read | None = None
         self._filters: dict[str, str] = {}
         self._sort: tuple[str, bool] | None = None
         self.on_msg(self._receive)
 
-    def load(self, read: Read, presenter: Presenter, order: Sequence[str] = (), empty: str = "No rows") -> None:
-        """`order` makes pages stable. Another moment of one table keeps the filters, the sort and the page."""
+    def load(
+        self,
+        read: Read,
+        presenter: Presenter,
+        order: Sequence[str] = (),
+        empty: str = "No rows",
+        *,
+        pages: Pages | None = None,
+        once: bool = False,
+        preview: "DuckDBPyRelation | None" = None,
+    ) -> None:
+        """`order` makes pages stable. Another moment of one table keeps the filters, the sort and the page.
+
+        `once` is for a read whose page takes as long as all of it. A `preview` of it holds the first page, which is
+        shown while the rest is worked out.
+        """
+        self._abandon()
         result = read.run(self._store)
         again = self._base and (self._base.table, self._base.method) == (read.table, read.method)
         kept = result.columns if again and read.method == "as_of" else []
         self._filters = {name: typed for name, typed in self._filters.items() if name in kept}
         self._sort = self._sort if self._sort and self._sort[0] in kept else None
-        self._base, self._whole, self._presenter, self._empty = read, result, presenter, empty
-        self._rows = result.relation
-        if read.method in _COSTLY:
-            with reporting_failures():  # the table goes with the result's own connection
-                self._rows.query("whole", "CREATE TEMP TABLE kept AS FROM whole")
-                self._rows = cast("DuckDBPyRelation", self._rows.query("whole", "FROM kept"))
+        self._base, self._whole, self._presenter, self._empty, self._pages = read, result, presenter, empty, pages
         self._order = [quoting.name(name) for name in order if name in result.columns]
         self._types = {name: type.id for name, type in zip(result.columns, result.relation.types, strict=True)}
-        self._refine(self.page.get("offset", 0) if kept else 0)
+        if preview is None:
+            self._rows = result._copier().run() if once else result.relation
+            return self._refine(self.page.get("offset", 0) if kept else 0)
+        self.read, self.result, self._matching, self._total = read, result, preview, None
+        self.records, self.counts = self._fetch(0), {}
+        self._publish(0, empty)
+        self.on_count(None)
+        copier = result._copier()
+        self._loading = copier, threading.Thread(target=self._finish, args=(copier,), name="cdckit-grid")
+        self._loading[1].start()
+
+    def _finish(self, copier: Copier) -> None:
+        try:
+            self._rows = copier.run()
+            self._refine(0)
+        except KeyboardInterrupt:  # it was abandoned
+            pass
+        except Error as error:
+            self.records, self._total, self._rows = [], 0, self._whole.relation
+            self._publish(0, str(error))
+
+    def wait(self) -> None:
+        """Until all the rows behind a preview are there."""
+        if self._loading:
+            self._loading[1].join()
+            self._loading = None
+
+    def _abandon(self) -> None:
+        while self._loading and self._loading[1].is_alive():  # a query that has not begun cannot be stopped yet
+            self._loading[0].stop()
+            self._loading[1].join(_STOPPING_SECONDS)
+        self._loading = None
 
     def sort(self, column: str) -> None:
         """Ascending, then descending, then not at all."""
+        self.wait()
         self._sort = None if self._sort == (column, True) else (column, self._sort == (column, False))
         self._refine(0)
         self._changed()
 
     def filter(self, column: str, typed: str) -> None:
+        self.wait()
         self._filters = {name: text for name, text in (self._filters | {column: typed.strip()}).items() if text}
         self._refine(0)
         self._changed()
 
     def turn(self, offset: int) -> None:
-        offset = max(0, min(offset, (self._total - 1) // self._size * self._size))
+        self.wait()
+        self._turn(offset)
+
+    def _turn(self, offset: int) -> None:
+        offset = max(0, min(offset, ((self._total or 0) - 1) // self._size * self._size))
+        self.records = self._fetch(offset)
+        self._publish(offset, "No row matches the filter" if self._filters else self._empty)
+
+    def _fetch(self, offset: int) -> list[Record]:
         relation, order = self._matching, self.read.order or ", ".join(self._order)
         with reporting_failures():
+            if self._pages and self.read == self._base:
+                return self._pages.page(offset, self._size)
             rows = (relation.order(order) if order else relation).limit(self._size, offset).fetchall()
-        self.records = [dict(zip(self.result.columns, row, strict=True)) for row in rows]
-        self._publish(offset, "No row matches the filter" if self._filters else self._empty)
+        return [dict(zip(self.result.columns, row, strict=True)) for row in rows]
 
     def click(self, index: int) -> None:
         if self.on_click and 0 <= index < len(self.records):
@@ -86,11 +150,11 @@ class DataGrid(anywidget.AnyWidget):
         where = [condition(name, typed, self._types[name]) for name, typed in self._filters.items()]
         self.read = replace(self._base, where=(*self._base.where, *where), order=self._sorting())
         try:
-            self.result: Result = self._whole if self.read == self._base else self.read.run(self._store)
+            self.result = self._whole if self.read == self._base else self.read.run(self._store)
             with reporting_failures():
                 self._matching = self._rows.filter(" AND ".join(where)) if where else self._rows
             self._count()
-            self.turn(offset)
+            self._turn(offset)
         except Error as error:
             if self.read == self._base:
                 raise
@@ -110,8 +174,10 @@ class DataGrid(anywidget.AnyWidget):
     def _count(self) -> None:
         by = "_op" if self.read.method != "as_of" and "_before" in self.result.columns else "''"
         with reporting_failures():
-            self.counts = dict(self._matching.aggregate(f"{by}, count(*)").fetchall())
+            pages = self._pages if self.read == self._base else None
+            self.counts = {"": pages.total} if pages else dict(self._matching.aggregate(f"{by}, count(*)").fetchall())
         self._total = sum(self.counts.values())
+        self.on_count(self.counts)
 
     def _publish(self, offset: int, empty: str) -> None:
         names = self._presenter.columns(self.result.columns, self.records)

@@ -75,15 +75,19 @@ class Operations(Panel):
             key = self._table.key
             self.list.on_click = self._open_hot_key if self.app else None
             empty = "No writes in this range" if key else "This table has no key"
-            self._fill("hot_keys", self.list, self._read("hot_keys"), Figures(verbatim=len(key)), empty=empty)
+            self._fill(
+                "hot_keys", self.list, self._read("hot_keys"), Figures(verbatim=len(key)), empty=empty, once=True
+            )
         elif self.listing.value == _IDLE:
             self._link_to_history(self.list)
             empty = "Every update in this range changed something"
             self._fill("updates", self.list, self._read("noop_updates"), Changes(), order=["_seq"], empty=empty)
         else:
             self.list.on_click = self._open
-            read = self._read("top_transactions", rank=_RANKS[self.listing.value], top=None)
-            self._fill("transactions", self.list, read, Figures("_seq"), empty="No transactions in this range")
+            rank, empty = _RANKS[self.listing.value], "No transactions in this range"
+            read, (since, until) = self._read("top_transactions", rank=rank, top=None), self.toolbar.span.values()
+            pages = Steps(self._table, since, until, rank)
+            self._fill("transactions", self.list, read, Figures("_seq"), empty=empty, pages=pages)
 
     def _open(self, transaction: Record) -> None:
         with self._reporting(), self._quiet():

@@ -7,9 +7,10 @@ import ipywidgets as widgets
 
 from cdckit.model.points import Point
 from cdckit.query.analyses.tallies import WRITES
+from cdckit.query.as_of import changes_to_replay
 from cdckit.widgets.cells import Presenter, Record
 from cdckit.widgets.panel import Panel
-from cdckit.widgets.parts import Quiet, Words, button, row, styled, text_box
+from cdckit.widgets.parts import Quiet, Words, button, row, show, styled, text_box
 from cdckit.widgets.reads import Read
 from cdckit.widgets.steps import Steps, point_of
 from cdckit.widgets.toolbar import as_text
@@ -17,7 +18,7 @@ from cdckit.widgets.toolbar import as_text
 if TYPE_CHECKING:
     from cdckit.api import Store
 
-_PAGE_ROWS = 12
+_PAGE_ROWS, _MOST_REPLAYED = 12, 2_000_000
 
 
 class TimeTravel(Panel):
@@ -35,7 +36,13 @@ class TimeTravel(Panel):
         self.next = button("Next", lambda: self._step(1), "step-forward", "The next transaction")
         self.at_box = text_box("At", "a time or a position", self._typed)
         self.heading, self.step, self.grid = Words("heading"), Words("counts"), self._grid(_PAGE_ROWS, filterable=True)
-        return [row(self.previous, self.slider, self.next, self.at_box)], [row(self.heading, self.step), self.grid]
+        slow = Words("note", "Each move replays a long history. Checkpoints make it quick, and take disk space.")
+        self.advice = row(slow, button("Optimize", self._optimize, tooltip="Runs store.optimize()"))
+        return [row(self.previous, self.slider, self.next, self.at_box)], [
+            row(self.heading, self.step),
+            self.grid,
+            self.advice,
+        ]
 
     def go_to(self, point: Point | None) -> None:
         self._at, self._scope = as_text(point) or None, None
@@ -52,8 +59,8 @@ class TimeTravel(Panel):
         self._scope, self._steps = (table.name, since, until), Steps(table, since, until)
         with self._quiet():
             self.at_box.value = self._at or ""
-        count = self._steps.count()
-        step = Steps(table, since, self._at).count() if self._at else count
+        count = self._steps.total
+        step = Steps(table, since, self._at).total if self._at else count
         transaction = self._steps.at(step)
         self._movable = bool(point_of(transaction or self._steps.at(1)))
         with self._quiet():
@@ -65,7 +72,9 @@ class TimeTravel(Panel):
     def _show(self, at: str | None, step: int, transaction: Record | None) -> None:
         def fill(read: Read) -> None:
             presenter = Presenter(partial=read.arguments["partial"])
-            self._fill("rows", self.grid, read, presenter, order=order, empty="The table had no rows")
+            slow = changes_to_replay(view := table._view(), view.full_name(table.name), at) > _MOST_REPLAYED
+            self._fill("rows", self.grid, read, presenter, order=order, empty="The table had no rows", once=slow)
+            show(self.advice, slow)
 
         table, slider = self._table, self.slider
         slider.disabled = not self._movable
@@ -85,6 +94,11 @@ class TimeTravel(Panel):
         stuck = "" if self._movable else " With no positions either, only its last state can be shown."
         self.heading.say(when + stuck, f"After transaction {step:,} of {self.slider.max:,}")
         return self.step.count({op: transaction[f"{op}s"] for op in WRITES}, transaction["schema_change"] or "")
+
+    def _optimize(self) -> None:
+        with self._reporting():
+            self.store.optimize()
+            self._load()
 
     def _step(self, by: int) -> None:
         self.slider.value += by

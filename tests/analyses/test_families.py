@@ -106,3 +106,9 @@ def test_commands(tmp_path):
     assert len(run("noop-updates", "orders").splitlines()) == 1
     with pytest.raises(cdckit.BadQuery, match="does not name a family"):
         run("name-families", "money=total")
+
+
+def test_a_family_named_other_keeps_to_its_own_columns(shop):
+    shop.name_families({"orders": {"other": ["total"]}})
+    found = dict(shop.table("orders").families().relation.project("family, columns").fetchall())
+    assert found["other"] == ["total"] and "status" in found["other_"]

@@ -117,6 +117,32 @@ def test_changefeed(seed, store, save, tmp_path, small_parts):
     check(store, "d.public.t", steps, lines, chance, save, tmp_path)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_families_before_and_after_checkpoints(seed, store, save, small_parts, monkeypatch):
+    """Joined rows from the capture lie beside checkpoints of the messages, as a reader keeps both."""
+    monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 10)
+    monkeypatch.setattr("cdckit.query.mapped.BLOCK_ROWS", 4)
+    monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 1)
+    steps = list(history(random.Random(seed), ()))
+    lines = list(changefeed(steps, FAMILIES, diff=seed))
+    store.capture(save(lines[: len(lines) * 2 // 3]))
+    held = store.tables()
+    assert store.optimize().checkpoints
+    store.capture(save(lines))
+    for second, _, expected in steps:
+        state = store.table("d.public.t").as_of(moment(second))
+        for found in (state.arrow(), state.relation.to_arrow_table()):
+            assert exact(found.to_pylist()) == exact(expected.values()), f"at second {second}"
+    assert held.fetchall() and list(store.path.glob("resolved/mapped*.arrow"))
+
+
+def test_the_first_state_of_a_table_with_families_finds_its_rows_joined(store, save):
+    store.capture(save(list(changefeed(list(history(random.Random(0), ())), FAMILIES, diff=False))))
+    ready = set(store.path.glob("resolved/*"))
+    assert rows(store, "d.public.t", moment(SECONDS // 2))
+    assert ready and set(store.path.glob("resolved/*")) == ready
+
+
 @pytest.mark.parametrize("flavour", ["keyless", "postgres", "old postgres"])
 @pytest.mark.parametrize("seed", range(2))
 def test_debezium(flavour, seed, store, save, tmp_path, small_parts):

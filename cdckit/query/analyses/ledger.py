@@ -96,8 +96,8 @@ class Ledger:
                 else:
                     rest += run.segments
             pieces += [self._of(replace(epoch, segments=rest), self._span)] if rest else []
-        names, whole = in_threads(view, self._kept, kept), []
-        if names:
+        whole: list[str] = []
+        if names := in_threads(view, self._kept, kept):
             differ = len({run.fields & set(LABELS) for run in kept}) > 1
             files = (view.read(*(view.cache.path(n, part) for n in names), differ=differ) for part in (_INNER, _EDGES))
             inner, edges = (f"FROM {file} WHERE {self._span}" for file in files)

@@ -23,7 +23,7 @@ from cdckit.query.analyses.tallies import WRITES, row_changes, runs_of
 from cdckit.query.cells import Epoch
 from cdckit.query.chains import number_rows
 from cdckit.query.mapped import write_batches
-from cdckit.query.places import NO_TIME, integers, micros_of, places_in
+from cdckit.query.places import NO_TIME, changes_through, integers, micros_of
 from cdckit.store.parquet import write_parquet
 
 KEY_NUMBER = "key_number"
@@ -76,9 +76,10 @@ class Numbering:
         whole, types = Scope(scope.view, scope.table), scope.key_heading.types
         if not types or whole.key_heading.types != types or any(type.endswith(_UNNUMBERED) for type in types.values()):
             return None
-        runs, entries = list(_runs(whole, slot)), []
+        runs = list(_runs(whole, slot))
+        entries: list[_Entry] = []
         for run in runs:
-            if not (entry := cache.is_local(run.name) and cache.find(run.name, _Entry)):
+            if not cache.is_local(run.name) or not (entry := cache.find(run.name, _Entry)):
                 break
             entries.append(entry)
         done, rest = runs[: len(entries)], runs[len(entries) :]
@@ -90,16 +91,10 @@ class Numbering:
     def _changes(self) -> Iterator[tuple[_Run, list[Kind], int, NDArray[Any], NDArray[Any]]]:
         """Each run's kinds, where the scope begins in it, and from there each change's key and kind."""
         for run, entry in self._runs:
-            start, stop = (self._count_through(run, seq) for seq in (self._scope.after, self._scope.through))
+            ends = self._scope.after, self._scope.through
+            start, stop = (changes_through(self._view.catalog, run.epoch.segments, seq) for seq in ends)
             keys, kinds = map(integers, self._view.cache.mapped(run.name, _CHANGES).get_batch(0).columns)
             yield run, entry.kinds, start, keys[start:stop], kinds[start:stop]
-
-    def _count_through(self, run: _Run, seq: int) -> int:
-        return sum(
-            each.rows if each.last <= seq else places_in(self._view.catalog, each.path).count_through(seq)
-            for each in run.epoch.segments
-            if each.first <= seq
-        )
 
     def most_written(self, top: int) -> list[tuple[int | None, ...]]:
         """Each one's number, its writes, those by operation, and the time of the last. Ties go to the lower keys."""
@@ -199,6 +194,7 @@ def _save(
     arrays = [from_numpy(each, pa.from_numpy_dtype(each.dtype)) for each in (keys, kinds)]
     batches = iter([pa.record_batch(arrays, ["key", "kind"])])
     with whole.view.catalog.reporting_failures():
-        parts = {_CHANGES: partial(write_batches, batches), _KEYS: partial(write_parquet, fresh)}
-        whole.view.cache.add(run.name, parts, lambda: entry)
+        whole.view.cache.add(
+            run.name, {_CHANGES: partial(write_batches, batches), _KEYS: partial(write_parquet, fresh)}, lambda: entry
+        )
     return entry

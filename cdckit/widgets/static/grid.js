@@ -57,15 +57,15 @@ function render({ model, el }) {
     const count = (number) => number.toLocaleString("en");
     const turn = (sign, title, to, disabled) =>
       make("button", { title, ariaLabel: title, disabled, onclick: () => ask("turn", to) }, sign);
-    const [atStart, atEnd] = [offset === 0, offset + size >= total];
+    const [atStart, atEnd] = [offset === 0, total !== null && offset + size >= total];
     return make(
       "div",
       { className: "cdc-pager" },
-      make("span", {}, `${count(offset + 1)}–${count(offset + rows.length)} of ${count(total)}`),
+      make("span", {}, `${count(offset + 1)}–${count(offset + rows.length)} of ${total === null ? "…" : count(total)}`),
       turn("«", "First page", 0, atStart),
       turn("‹", "Previous page", offset - size, atStart),
       turn("›", "Next page", offset + size, atEnd),
-      turn("»", "Last page", total, atEnd),
+      turn("»", "Last page", total ?? Number.MAX_SAFE_INTEGER, atEnd),
     );
   }
 
@@ -80,7 +80,7 @@ function render({ model, el }) {
     const focused = el.contains(document.activeElement) ? document.activeElement : {};
     el.replaceChildren(scroller);
     if (!page.rows.length) el.append(make("div", { className: "cdc-nothing" }, page.empty));
-    else if (page.total > page.size) el.append(pager(page));
+    else if (page.total === null || page.total > page.size) el.append(pager(page));
     scroller.scrollLeft = scrolled;
     // A page may arrive while the user is typing.
     const successor = [...el.querySelectorAll("[aria-label]")].find((each) => each.ariaLabel === focused.ariaLabel);

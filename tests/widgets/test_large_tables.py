@@ -1,0 +1,62 @@
+"""What the views do on tables too large to work out whole for each click, with the limits turned down."""
+
+import pytest
+
+from cdckit.widgets import Diff, Operations, TimeTravel
+from tests.analyses.conftest import START
+from tests.widgets.screen import assert_code_reproduces, texts
+
+KEYS, ROUNDS = 40, 5
+
+
+@pytest.fixture
+def churned(feed, monkeypatch):
+    """Each second is a transaction. Every third row is written back as it was."""
+    monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 10)
+    monkeypatch.setattr("cdckit.query.analyses.tallies.SMALLEST_KEPT", 1)
+    monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 1)
+    monkeypatch.setattr("cdckit.query.diff._PROBED_ROWS", (3, 25))
+    monkeypatch.setattr("cdckit.widgets.time_travel._MOST_REPLAYED", 10)
+    for turn in range(ROUNDS):
+        writes = ((turn * 20 + key // 3, "t", key, {"id": key, "n": turn * (key % 3)}) for key in range(KEYS))
+        store = feed(*writes)
+    return store
+
+
+def position(second):
+    return f"{START + second}000000000.0000000000"
+
+
+def test_a_long_diff_shows_its_first_page_before_its_totals(churned):
+    whole = Diff(churned, since=position(19))
+    churned.optimize()
+    view, pages = Diff(churned, since=position(18)), []
+    view.grid.observe(lambda change: pages.append(change.new), "page")
+    view.reload()  # whatever was under way is given up
+    view.grid.wait()
+    assert pages[-2:] == [whole.grid.page | {"total": None}, whole.grid.page]
+    assert view.grid.counts == whole.grid.counts == {"update": 26}
+    view.reload()
+    view.grid.turn(24)
+    assert texts(view.grid, "id") == ["37", "38"]
+    assert_code_reproduces(view)
+
+
+@pytest.mark.parametrize("listing", ["Largest transactions", "Longest", "In order"])
+def test_every_page_of_transactions_is_in_the_order_of_the_result(churned, listing):
+    view, seen = Operations(churned), []
+    view.listing.value = listing
+    for offset in range(0, view.list.page["total"], view.list.page["size"]):
+        view.list.turn(offset)
+        seen += view.list.records
+    assert [tuple(record.values()) for record in seen] == view.result.fetchall()
+    assert len(seen) == ROUNDS * 14
+
+
+def test_time_travel_offers_to_optimize_a_long_history(churned):
+    view = TimeTravel(churned)
+    view.slider.value = 30
+    before = view.grid.page
+    assert view.advice.layout.display != "none"
+    view.advice.children[1].click()
+    assert (view.advice.layout.display, view.slider.value, view.grid.page) == ("none", 30, before)
