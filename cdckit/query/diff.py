@@ -75,7 +75,7 @@ def _changes_per_row(view: View, name: str, first: Cut, last: Cut) -> float:
     if count < optimize.SMALLEST_RUN or earlier is not life or old not in versions or not version.key:
         return 0
     unknown = any(column.inherited == Inherited.UNKNOWN for each in versions[1:] for column in each.columns)
-    doubted = any(doubt.start <= last.seq and doubt.end > versions[0].start for doubt in life.doubts)
+    doubted = any(doubt.start <= last.seq and doubt.end > first.seq for doubt in life.doubts)
     if unknown or doubted or any(each.key != version.key for each in versions):
         return 0
     before, epochs = (epochs_of(view, life, v, cut.seq, with_old=True) for v, cut in ((old, first), (version, last)))

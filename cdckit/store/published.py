@@ -115,7 +115,7 @@ class PublishedCatalog(Catalog):
             return super().read(path, fields)
         url = self.url / located.removeprefix(PREFIX)
         with _reporting_failures(url), url.open() as file:
-            return read_parquet(pa.BufferReader(file.read_buffer()), fields)
+            return read_parquet(file if fields else pa.BufferReader(file.read_buffer()), fields)
 
     def serve(self, engine: duckdb.DuckDBPyConnection) -> None:
         engine.register_filesystem(_Files(self.url))
