@@ -6,6 +6,7 @@ import cdckit
 from cdckit.store.hashing import KEY_VARIABLE
 from cdckit.store.writer import Writer
 from tests.feeds.conftest import save, small_parts  # noqa: F401
+from tests.outputs.conftest import duck, snow, warehouse  # noqa: F401
 from tests.upkeep.looking import KEY, found_in
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 
-import duckdb
 import pytest
 
 import cdckit
@@ -134,19 +133,15 @@ def test_a_feed_neither_brings_a_row_back_nor_takes_it_for_a_stranger(store, sav
 
 
 @pytest.mark.parametrize("reload", [False, True])
-def test_a_sync_takes_the_row_out_of_the_warehouse(store, save, tmp_path, reload):
+def test_a_sync_takes_the_row_out_of_the_warehouse(store, save, warehouse, reload):
     sent = [(1, "t_1", 1), (2, "t_1", 2), (3, "t_1", 3), (4, "t_2", 1)]
     deletes = [message(5, 1, None, "t_1"), message(6, 2, None, "t_1")]
     store.capture(save([message(n, id, {"id": id}, shard) for n, shard, id in sent] + deletes), shards=r"_\d$")
-    store.sync(target := tmp_path / "warehouse.duckdb", logical_deletes=True)
+    store.sync(warehouse.url, logical_deletes=True)
     for key in (1, 3):
         store.erase("t_1", key, confirm=True)
-    store.sync(target, reload=reload)
-    with duckdb.connect(target) as warehouse:
-        assert warehouse.sql("select _shard, id, is_deleted from t order by all").fetchall() == [
-            ("t_1", 2, True),
-            ("t_2", 1, False),
-        ]
+    store.sync(warehouse.url, reload=reload)
+    assert warehouse.rows("t") == [(1, "t_2", False), (2, "t_1", True)]
 
 
 def test_an_erasure_that_is_cut_short_is_finished_by_the_next_writer(copied_shop, monkeypatch, tmp_path):
