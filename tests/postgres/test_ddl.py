@@ -1,5 +1,7 @@
 """DDL through the queue, and without it."""
 
+from contextlib import suppress
+
 import duckdb
 import pytest
 
@@ -120,6 +122,18 @@ def test_types_that_change_under_a_table(db, captured):
     db.run("DROP TYPE mood CASCADE")
     captured.capture(db.url)
     assert_current(captured, db, "t")
+
+
+def test_a_description_that_is_stale_when_it_commits(db, captured):
+    with db.connect() as other, other.transaction():
+        other.execute("COMMENT ON SCHEMA public IS 'describes its tables, and locks none'")
+        db.run("ALTER TABLE t ADD late int; UPDATE t SET late = id")
+    position, expected = db.lsn(), selected(db, "t")
+    db.run("ALTER TABLE t ADD later int")
+    captured.capture(db.url)
+    assert_current(captured, db, "t")
+    with suppress(cdckit.IncompleteHistory):
+        assert rebuilt(captured, "t", position) == expected
 
 
 def test_a_table_that_left_the_publication_for_a_while(db, captured):

@@ -126,6 +126,12 @@ def test_verify_finds_what_the_stream_never_carried(db, store):
     assert not store.verify(db.url).ok
 
 
+def test_a_schema_that_someone_else_owns_is_refused(bare):
+    bare.run(f"CREATE ROLE {bare.name}_owner", f"CREATE SCHEMA cdckit AUTHORIZATION {bare.name}_owner")
+    with pytest.raises(cdckit.BadQuery, match="Rename it"):
+        cdckit.setup(bare.url, apply=True)
+
+
 def test_options_that_mean_nothing_here_are_refused(db, store):
     with pytest.raises(cdckit.BadQuery, match="Leave out since"):
         store.capture(db.url, since="earliest")

@@ -73,6 +73,20 @@ def test_a_key_that_is_dropped_and_added_moves_the_table(yb, bare, store):
         assert (store.table(T).key, snapshots(store, T)) == (key, 1)
 
 
+def test_a_new_table_that_joins_the_stream_late(yb, bare, store):
+    bare.run("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO u VALUES (1)")
+    yb.commit(*yb.queued()[0])
+    store.capture(yb.url)
+    with pytest.raises(cdckit.IncompleteHistory, match="minutes later"):
+        store.table("u").as_of()
+    bare.run("INSERT INTO u VALUES (2)")
+    yb.commit(yb.relation("public.u"), yb.change("I", "public.u", N=[2]))
+    store.capture(yb.url)
+    assert_current(store, bare, "u")
+    checkup = store.verify(yb.url)
+    assert checkup.ok, checkup
+
+
 def test_a_truncate_that_is_never_sent(yb, bare, store):
     bare.run("TRUNCATE t; INSERT INTO t VALUES (7, 'z', 0)")
     position = yb.commit(yb.relation(T), *yb.resent(T))

@@ -14,6 +14,7 @@ from cdckit.model.buffers import SLACK, allocate
 from cdckit.model.changes import SAME, ColumnChanges, States, fields_for, from_numpy
 from cdckit.model.jit import Bytes, Ints
 from cdckit.model.timeline import seq_of
+from cdckit.sources.feeds.arrays import bitmap
 from cdckit.sources.postgres import cells, values
 from cdckit.sources.postgres.catalog import Table
 from cdckit.sources.postgres.messages import Records, Relation
@@ -91,7 +92,7 @@ def stamps(records: Records) -> dict[str, pa.Array]:
         changes.COMMIT: from_numpy(records["commit"], pa.int64()),
         changes.STEP: from_numpy(records["step"], pa.int64()),
         changes.TS: from_numpy(records["ts"], changes.TIMESTAMP),
-        changes.TXN_NUMBER: from_numpy(records["xid"], pa.int64(), cells.validity(records["xid"] != 0)),
+        changes.TXN_NUMBER: from_numpy(records["xid"], pa.int64(), bitmap(records["xid"] != 0)),
     }
 
 

@@ -11,6 +11,7 @@ from cdckit.model import changes
 from cdckit.model.buffers import SLACK, allocate, big, move, same_bytes, to_strings
 from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, SAME, States
 from cdckit.model.jit import Bytes, Ints, helper, kernel
+from cdckit.sources.feeds.arrays import bitmap
 from cdckit.sources.postgres.messages import DELETE, INSERT, Records
 
 Slots = NDArray[np.int32]
@@ -130,16 +131,12 @@ def _copy(data: Bytes, slots: Slots, offsets: Ints, out: Bytes) -> None:
             move(out, offsets[row], data, np.int64(slots[row]), offsets[row + 1] - offsets[row])
 
 
-def validity(valid: Flags) -> pa.Buffer | None:
-    return None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-
-
 def texts(data: Bytes, slots: Slots) -> pa.Array:
     offsets = np.empty(len(slots) + 1, np.int64)
     _measure(data, slots, offsets)
     out = allocate(offsets[-1] + SLACK)
     _copy(data, slots, offsets, out)
-    return to_strings(out, offsets, pa.large_string(), validity(slots != 0))
+    return to_strings(out, offsets, pa.large_string(), bitmap(slots != 0))
 
 
 @kernel

@@ -40,6 +40,12 @@ def succeed(
     return tuple(columns), frozenset(textual), known
 
 
+def revives_a_column(tracked: Tracked, table: Table) -> bool:
+    """Then the last description was stale: its statement held no lock on the table while another added the column."""
+    numbers = {column.number for column in tracked.table.columns}
+    return 0 not in numbers and any(c.number <= tracked.last_number and c.number not in numbers for c in table.columns)
+
+
 def plain(column: Column) -> Column:
     """As the next version would have it, if nothing changed."""
     return replace(column, default=None, inherited=Inherited.KEPT)

@@ -13,7 +13,7 @@ from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, STEPS, Doubt, Reversal, SchemaChange, end_of, seq_of
 from cdckit.sources.postgres.batches import Layout, Misfit
 from cdckit.sources.postgres.catalog import Entry, Table
-from cdckit.sources.postgres.columns import plain, renewed, succeed
+from cdckit.sources.postgres.columns import plain, renewed, revives_a_column, succeed
 from cdckit.sources.postgres.state import State, Tracked
 from cdckit.sources.postgres.statements import statement_in
 from cdckit.sources.postgres.values import TEXT
@@ -22,6 +22,7 @@ REWRITTEN = "the table was rewritten, and the log does not hold its new rows"
 UNEXPLAINED = "the table was altered with no row in cdckit.ddl_queue to say how, which counts as a rewrite"
 REPARTITIONED = "a partition was attached, detached, dropped or emptied, and the log does not hold its rows"
 LATE = "its rows are older than its capture"
+_JOINING = "the server starts to send a newly published table only some minutes later"
 _LATER = "Give a point from the next snapshot on; capture takes one by itself."
 
 
@@ -32,8 +33,8 @@ class Stamp(NamedTuple):
 
 
 class History:
-    def __init__(self, state: State, prefix: str, *, yugabyte: bool) -> None:
-        self.state, self.prefix, self._yugabyte = state, prefix, yugabyte
+    def __init__(self, state: State, prefix: str, *, yugabyte: bool, joins_late: bool) -> None:
+        self.state, self.prefix, self._yugabyte, self._joins_late = state, prefix, yugabyte, joins_late
         self._owners = {leaf.oid: each for each in state.tables.values() for leaf in each.table.leaves}
         self._bearers = {each.version.name: each for each in state.tables.values() if each.exists}
         self._names = {version.name for each in (*state.gone, *state.tables.values()) for version in each.versions}
@@ -79,17 +80,20 @@ class History:
         tracked = self.state.tables.get(table.oid)
         if joins := not (tracked and tracked.captured and self.takes(table)):
             tracked = self.admit(table, seq, created=table.oid in entry.created)
+            if tracked and tracked.captured and self._joins_late:
+                tracked.streaming = False
+                self._doubt(tracked, seq, _JOINING, "It gets a snapshot once one of its changes has come.")
         elif tracked:
             old = tracked.table
             moved = {leaf.oid for leaf in old.leaves} ^ {leaf.oid for leaf in table.leaves}
             refiled = self._yugabyte and not moved and old.leaves != table.leaves and not tracked.rewriting
             cause = REPARTITIONED if moved - set(entry.created) else REWRITTEN if refiled else None
-            if old.published != table.published:
+            if old.published != table.published or revives_a_column(tracked, table):
                 self._doubt(tracked, tracked.vouched, cause := UNEXPLAINED)
             self._open(tracked, table, seq, cause)
         if tracked:
             tracked.told, tracked.vouched, tracked.rewriting = seq, seq + 1, False
-            if tracked.captured and (joins or tracked.version.start == seq):
+            if tracked.captured and tracked.streaming and (joins or tracked.version.start == seq):
                 tracked.whole_since = seq_of(seq // STEPS)
             if table.oid in entry.counts and tracked.captured:
                 tracked.awaited = entry.counts[table.oid]
@@ -214,7 +218,7 @@ class History:
             tracked.whole_since = None
         self._disown(tracked)
         self._owners |= dict.fromkeys((leaf.oid for leaf in table.leaves), tracked)
-        tracked.table = table
+        tracked.table, tracked.last_number = table, max([tracked.last_number, *(c.number for c in table.columns)])
         if empty:
             tracked.resent, tracked.awaited = 0, None
         if cause:

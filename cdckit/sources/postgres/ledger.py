@@ -1,5 +1,6 @@
 """One source's side of the store: what has been taken in, and its commits."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from cdckit.sources.live.session import Session
 from cdckit.sources.postgres.audit import Survey
 from cdckit.sources.postgres.batches import Sink, transaction_list
 from cdckit.sources.postgres.catalog import Table
+from cdckit.sources.postgres.connections import Check
 from cdckit.sources.postgres.history import History, Stamp
 from cdckit.sources.postgres.identity import find_source
 from cdckit.sources.postgres.messages import TRANSACTION
@@ -24,6 +26,7 @@ from cdckit.sources.postgres.snapshots import FIRST_STEP, Copier, Snapshot
 from cdckit.sources.postgres.stream import Block, Stream
 from cdckit.store.segments import TRANSACTIONS, Segment
 
+_SILENT_SECONDS = 5
 _LAST = 2**63 - 1
 _NO_TRIGGERS = "The DDL triggers are missing, so any change to a table counts as a rewrite. `cdckit setup` adds them."
 
@@ -33,7 +36,8 @@ class Ledger:
         self._session, self._server, self._writer = session, server, session.writer
         self.source, self.state = find_source(session.writer.catalog, session.options, server)
         self.committed = self.state.position
-        self.history = History(self.state, f"{self.source.name}." * bool(self.source.name), yugabyte=server.yugabyte)
+        prefix = f"{self.source.name}." if self.source.name else ""
+        self.history = History(self.state, prefix, yugabyte=server.yugabyte, joins_late=server.joins_late)
         self._sink = Sink(self._writer, self.source.id)
         self._router = Router(self.history, self._sink, server.bases, yugabyte=server.yugabyte)
         self._added: list[Segment] = []
@@ -65,7 +69,7 @@ class Ledger:
         if slot:
             server.drop_slot(state.slot)
         try:
-            with server.reading(check, state.slot) as reader:
+            with server.reading(self._waiting(), state.slot) as reader:
                 tables = server.tables(on=reader.connection)
                 snapshot = self._copy(reader, [table for table in tables if self.history.takes(table)])
         except BaseException:
@@ -75,6 +79,18 @@ class Ledger:
         self._begin_span(snapshot, {table.oid: table for table in tables})
         self.commit()
         self._session.committed(caught_up=False)
+
+    def _waiting(self) -> Check:
+        """Say why, if making a slot takes long."""
+        deadlines = [time.monotonic() + _SILENT_SECONDS]
+
+        def check() -> None:
+            self._session.check()
+            if deadlines and time.monotonic() > deadlines[0]:
+                deadlines.clear()
+                self._session.announce("The snapshot waits for the server's open writing transactions to end.")
+
+        return check
 
     def _require_readable(self, tables: list[Table]) -> None:
         if names := self._server.unreadable([table.oid for table in tables]).values():
@@ -108,7 +124,7 @@ class Ledger:
         return sorted(set(oids) - self._server.unreadable(oids).keys()) if oids else []
 
     def copy(self, oids: list[int]) -> Snapshot:
-        with self._server.reading(self._session.check, position=self.state.position) as reader:
+        with self._server.reading(self._waiting(), position=self.state.position) as reader:
             tables = self._server.tables(oids, on=reader.connection)
             snapshot = self._copy(reader, [table for table in tables if self.history.takes(table)])
         self._last_snapshot = snapshot.seq

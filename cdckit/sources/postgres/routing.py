@@ -93,7 +93,7 @@ class Router:
 
     def _watch(self, tracked: Tracked, relation: Relation, changes: Records) -> None:
         """What the changes to a table in doubt tell of its rows."""
-        inserts = changes["kind"] == INSERT
+        inserts, tracked.streaming = changes["kind"] == INSERT, True
         if self._yugabyte:
             needed = len(changes) if tracked.awaited is None else tracked.awaited - tracked.resent
             if needed > 0 and inserts[:needed].all():

@@ -65,6 +65,11 @@ class Server:
     def version(self) -> int:
         return self.connection.info.server_version // 10_000
 
+    @property
+    def joins_late(self) -> bool:
+        """Whether a table that is added to the publication misses changes for a while."""
+        return False
+
     @cached_property
     def identity(self) -> str:
         """A standby has its primary's."""

@@ -21,10 +21,12 @@ class Tracked(Struct):
     doubts: list[Doubt] = []
     reversals: list[Reversal] = []
     textual: frozenset[str] = frozenset()  # the columns that have had a value which their type cannot hold
+    last_number: int = 0  # the highest column number that it has had
     captured: bool = True
     told: int = 0  # the seq of the last queue row or snapshot that described it
     vouched: int = 0  # the seq before which nothing can have happened to it unseen
     whole_since: int | None = None  # the log has each later change with the row that it replaced
+    streaming: bool = True  # the server is known to send its changes
     rewriting: bool = False  # the statement that rewrites it has not yet ended
     resent: int = 0  # YugabyteDB: the rows that have come since a rewrite,
     awaited: int | None = None  # and how many will
@@ -43,7 +45,7 @@ class Tracked(Struct):
 
     @property
     def needs_snapshot(self) -> bool:
-        return self.captured and self.in_doubt
+        return self.captured and self.streaming and self.in_doubt
 
 
 class State(Struct):

@@ -10,7 +10,7 @@ from cdckit.model.buffers import SLACK, allocate, from_strings, to_strings
 from cdckit.model.changes import Values, arrow_type
 from cdckit.model.schema import Constant
 from cdckit.sources.feeds import spans
-from cdckit.sources.feeds.arrays import Mask, arrow, numbers, present, recode
+from cdckit.sources.feeds.arrays import Mask, arrow, bitmap, numbers, present, recode
 from cdckit.sources.feeds.codecs import compute, decimal
 from cdckit.sources.postgres import cells
 from cdckit.sources.postgres.catalog import FIRST_USER_OID, Base
@@ -102,9 +102,9 @@ def _lists(texts: pa.Array, item_type: str, base: str) -> tuple[pa.Array, Mask]:
     ends, odd = np.zeros(len(texts) + 1, np.int64), np.zeros(len(texts), np.bool_)
     cells.split_arrays(data, bounds, out, offsets, valid, ends, odd)
     valid = valid[: ends[-1]]
-    items = _scalars(to_strings(out, offsets[: len(valid) + 1], texts.type, cells.validity(valid)), item_type, base)
+    items = _scalars(to_strings(out, offsets[: len(valid) + 1], texts.type, bitmap(valid)), item_type, base)
     odd[np.searchsorted(ends, np.flatnonzero(valid & ~present(items)), "right") - 1] = True
-    buffers = [cells.validity(present(texts) & ~odd), pa.py_buffer(ends)]
+    buffers = [bitmap(present(texts) & ~odd), pa.py_buffer(ends)]
     kept = pa.Array.from_buffers(arrow_type(f"{item_type}[]"), len(texts), buffers, children=[items])
     return kept.take(arrow(np.arange(len(odd)), valid=~odd)) if odd.any() else kept, odd
 

@@ -3,6 +3,7 @@
 The slot's LSNs are hybrid times instead, so the clock gives a position, and any position can be read as a snapshot.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -14,6 +15,7 @@ from cdckit.sources.postgres.server import NOW, Moment, Reader, Server
 LOGICAL_BITS = 12  # of a hybrid time, below its microseconds
 QUIET_SECONDS = 5.0
 
+_PROMPT_RELEASE = 2026
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
@@ -23,6 +25,11 @@ class Yugabyte(Server):
     dialect = "yugabyte"
     slot_health = "false, NULL"
     encrypted = True  # leaves all reading to libpq, without asking the server
+
+    @property
+    def joins_late(self) -> bool:
+        release = re.search(r"-YB-(\d+)\.", self.connection.info.parameter_status("server_version") or "")
+        return not release or int(release[1]) < _PROMPT_RELEASE
 
     @cached_property
     def identity(self) -> str:
