@@ -2,11 +2,14 @@
 
 import os
 import sys
+import time
 from unittest import mock
 
+import pyspark
 import pytest
+from pyspark.sql import SparkSession
 
-from tests.servers import HOST
+from tests.servers import HOST, START_SECONDS
 
 _JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto"  # start quickly, and leave the cores to the work
 _SETTINGS = {
@@ -17,8 +20,6 @@ _SETTINGS = {
     "spark.log.level": "OFF",
     "spark.driver.extraJavaOptions": _JAVA,
     "spark.executor.extraJavaOptions": _JAVA,
-    "spark.scheduler.minRegisteredResourcesRatio": "1",
-    "spark.cores.max": "2",
     "spark.locality.wait": "0",
     "spark.sql.shuffle.partitions": "2",
     "spark.sql.adaptive.enabled": "false",
@@ -28,20 +29,23 @@ _SETTINGS = {
 }
 
 
-def start(folder, master="local-cluster[2,1,1024]"):
-    import pyspark
-    from pyspark.sql import SparkSession
-
+def _start(folder):
     # Workers look for Spark's jars by its home, and keep their files there unless they are told of another place.
     env = {"SPARK_HOME": pyspark.__path__[0], "SPARK_SCALA_VERSION": "2.13", "SPARK_TESTING": "1"}
     env |= {"SPARK_LOCAL_IP": HOST, "SPARK_LOCAL_HOSTNAME": HOST, "PYSPARK_PYTHON": sys.executable}
     with mock.patch.dict(os.environ, env):
         settings = _SETTINGS | {"spark.sql.warehouse.dir": str(folder), "spark.local.dir": str(folder)}
-        return SparkSession.builder.master(master).config(map=settings).getOrCreate()
+        return SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
 
 
 @pytest.fixture(scope="package")
 def spark(tmp_path_factory):
-    session = start(tmp_path_factory.mktemp("spark"))
-    yield session
-    session.stop()
+    session = _start(tmp_path_factory.mktemp("spark"))
+    try:
+        deadline = time.monotonic() + 5 * START_SECONDS
+        while session.sparkContext._jsc.sc().getExecutorIds().size() < 2:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        yield session
+    finally:
+        session.stop()
