@@ -115,7 +115,11 @@ class PublishedCatalog(Catalog):
             return super().read(path, fields)
         url = self.url / located.removeprefix(PREFIX)
         with _reporting_failures(url), url.open() as file:
-            return read_parquet(file if fields else pa.BufferReader(file.read_buffer()), fields)
+            try:
+                return read_parquet(file if fields else pa.BufferReader(file.read_buffer()), fields)
+            except StoreError as error:
+                advice = "Try again. If it is damaged, delete it and publish again."
+                raise StoreError(f"{url} cannot be read ({error.__cause__}). {advice}") from None
 
     def serve(self, engine: duckdb.DuckDBPyConnection) -> None:
         engine.register_filesystem(_Files(self.url))

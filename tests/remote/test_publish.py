@@ -94,6 +94,7 @@ def test_a_query_fetches_only_the_columns_that_it_reads(store, bucket, tmp_path)
     with relayed(bucket) as relay:
         copy = cdckit.open(relay.bucket.url("notes"))
         assert copy.sql("select count(*), max(id) from notes").fetchall() == [(30000, 29999)]
+        assert copy.sql("select count(*) from notes", at="1700000000000000099.0000000000").fetchall() == [(100,)]
         assert relay.downloaded < size / 5
         assert len(copy.table("notes").as_of().arrow()) == 30000
         assert relay.downloaded > size / 2
@@ -119,6 +120,15 @@ def test_an_interrupted_publish_shows_nothing_and_the_next_completes_it(store, b
     store.publish(bucket.url("shop"))
     assert answers(cdckit.open(bucket.url("shop"))) == answers(store)
     assert not [path for path in bucket.listing("shop") if path.endswith(".tmp")]
+
+
+def test_a_damaged_file_is_named_and_can_be_published_again(shop, bucket):
+    shop.publish(bucket.url("shop"))
+    [path, *_] = [path for path in bucket.listing("shop") if path.startswith("events/")]
+    bucket.put(f"shop/{path}", b"not Parquet")
+    assert f"s3://{bucket.name}/shop/{path} cannot be read" in str(cdckit.open(bucket.url("shop")).verify())
+    assert shop.publish(bucket.url("shop")).files == 1
+    assert cdckit.open(bucket.url("shop")).verify().ok
 
 
 def test_a_commit_during_a_publish_waits_for_the_next(store, bucket, monkeypatch):
