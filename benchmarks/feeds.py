@@ -1,5 +1,6 @@
 """Capturing changefeeds and Debezium events: speed beside DuckDB, memory, column families and many small files."""
 
+import datetime as dt
 import functools
 import json
 import shutil
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import measure, report
-from benchmarks.feeds_inputs import EVENTS_PER_SMALL_FILE, FEEDS, SMALL_FILES, small_files, written
+from benchmarks.feeds_inputs import EVENTS_PER_SMALL_FILE, FEEDS, SMALL_FILES, START, small_files, written
 from benchmarks.measure import CDCKIT, Run, best
 
 MB = 1_000_000
@@ -20,7 +21,7 @@ WARM_UP = 6_000  # events
 
 def speed(runs: int) -> None:
     rows = []
-    for name in ("changefeed", "mysql", "postgres", "schemas", "kcat", *MANY_TABLES):
+    for name in ("changefeed", "families", "mysql", "postgres", "schemas", "kcat", *MANY_TABLES):
         feed, path = FEEDS[name], written(name)
         ours = best(runs, functools.partial(_timed, "capture", name))
         duckdb = _timed("copy", name)
@@ -50,6 +51,7 @@ def memory(runs: int) -> None:
 
 def families(runs: int) -> None:
     one, four = (_ask("as_of", name, runs) for name in ("changefeed", "families"))
+    labels = ("the first after capture", "the next, at an earlier time", "later ones")
     rows = [
         [
             label,
@@ -58,7 +60,7 @@ def families(runs: int) -> None:
             f"{split / single:.1f}x",
             report.target("at most 2x", split <= 2 * single),
         ]
-        for label, single, split in zip(("the first after capture", "later ones"), one, four, strict=True)
+        for label, single, split in zip(labels, one, four, strict=True)
     ]
     header = ["`as_of` to Arrow", "one family, s", "four families, s", "multiple", "target"]
     report.table("The same 200,000 rows and million changes", header, rows)
@@ -120,8 +122,9 @@ def _copy(scratch: Path, name: str) -> list[float]:
 def _as_of(scratch: Path, name: str, runs: str) -> list[float]:
     store = _warm_store(scratch, name)
     store.capture(written(name))
-    times = [_seconds(lambda: store.table(FEEDS[name].table).as_of().arrow()) for _ in range(int(runs) + 1)]
-    return [times[0], min(times[1:])]
+    points = [None, dt.datetime.fromtimestamp(START + 200, dt.UTC), *[None] * int(runs)]  # the feed lasts 330 s
+    times = [_seconds(lambda at=at: store.table(FEEDS[name].table).as_of(at).arrow()) for at in points]
+    return [*times[:2], min(times[2:])]
 
 
 def _folder(scratch: Path, source: str) -> list[float]:

@@ -35,6 +35,7 @@ def test_as_of_equals_select(server, features, seed, request, tmp_path, monkeypa
         whole = captured(workload, [tmp_path / "binlogs"], tmp_path / "whole.cdc")
         check_states(workload, whole, observations)
         shuffled = captured(workload, files, tmp_path / "shuffled.cdc")
+        monkeypatch.setattr("cdckit.query.merging.FEWEST_MERGED", 2)
         check_states(workload, shuffled, sample)
         monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 2)
         monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 12)

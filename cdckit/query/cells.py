@@ -22,6 +22,7 @@ class Cell(NamedTuple):
 
 
 Row = dict[int, Cell]  # by column id
+Carry = Callable[[Row], Row]  # to another schema version
 
 
 def state_is(position: int, state: int, states: str = CELLS) -> str:
@@ -107,6 +108,13 @@ def _unknown(column: Column) -> Cell:
     return Cell(quoting.null(column.type), None, "true")
 
 
+def inherited_cell(column: Column) -> Cell:
+    """What older rows hold in a column that did not keep its values."""
+    if column.inherited == Inherited.DEFAULT and column.default:
+        return Cell(quoting.constant(column.default, column.type))
+    return _unknown(column)
+
+
 @dataclass(frozen=True)
 class Carrier:
     """Takes a row of one version to another."""
@@ -136,10 +144,8 @@ def carriers(versions: Sequence[Version]) -> list[Carrier]:
 
 def _extended(route: _Route, column: Column, old_type: str) -> _Route:
     """The route from the version before the one that has `column`."""
-    if column.inherited == Inherited.DEFAULT and column.default:
-        return _Route(route.casts, Cell(quoting.constant(column.default, column.type)), None)
     if column.inherited != Inherited.KEPT:
-        return _Route(route.casts, _unknown(column), None)
+        return _Route(route.casts, inherited_cell(column), None)
     if column.reordered:
         return _Route((partial(quoting.reordered, order=column.reordered), *route.casts), None, None)
     if old_type == column.type:

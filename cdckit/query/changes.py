@@ -13,6 +13,7 @@ from cdckit.query import quoting
 from cdckit.query.cells import Epoch
 from cdckit.query.cuts import span_between
 from cdckit.query.heading import Heading
+from cdckit.query.merging import merged
 from cdckit.query.positions import SEQ, SEQ_TYPE, between, position_sql, txn_sql
 from cdckit.query.resolved import epochs_of
 from cdckit.query.shards import per_shard
@@ -37,7 +38,7 @@ def _changes(view: View, name: str, after: int, through: int, layout: Layout) ->
     versions = [version for _, version in bearers or view.named[name][:1]]
     heading, emptied = Heading.of(versions), truncations(source, name)
     selects = []
-    for epoch in epochs_between(view, bearers, after, through):
+    for epoch in merged(view, epochs_between(view, bearers, after, through)):
         if after < epoch.version.start and (truncation := emptied.get(epoch.version.start)):
             selects.append(select_truncation(source, heading, truncation))
         if epoch.segments:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cdckit.model.changes import OP
 from cdckit.query import quoting
-from cdckit.query.cells import Carrier, Epoch, Row, Rows, identity, named, select_as
+from cdckit.query.cells import Carry, Epoch, Row, Rows, identity, named, select_as
 from cdckit.query.positions import between, up_to
 from cdckit.query.view import View
 
@@ -35,7 +35,7 @@ class Moves:
 def moves_of(
     view: View,
     epochs: Sequence[Epoch],
-    carriers: Sequence[Carrier],
+    carriers: Sequence[Carry],
     span: tuple[int, int],
     *,
     unseen_until: int = 0,

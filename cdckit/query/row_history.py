@@ -12,10 +12,11 @@ from cdckit.query import quoting
 from cdckit.query.as_of import exists, rows_at, version_at
 from cdckit.query.changes import Bearers, epochs_between, no_changes, select_changes, select_truncation, truncations
 from cdckit.query.checkpoints import by_key
-from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.cuts import Cut, cut_at, time_at
 from cdckit.query.heading import Heading
 from cdckit.query.listings import listing
-from cdckit.query.positions import SEQ, between
+from cdckit.query.merging import merged
+from cdckit.query.positions import SEQ, SEQ_TYPE, between
 from cdckit.query.row_keys import KeyColumns, KeyText, RowKey, parse_key
 from cdckit.query.shards import folded, per_shard
 from cdckit.query.view import View
@@ -37,9 +38,11 @@ class Finder:
     def __init__(self, view: View, bearers: Bearers, through: int = NEVER, keyed: Version | None = None) -> None:
         self._view, self._source, keyed = view, bearers[-1][0].source, keyed or bearers[-1][1]
         self.heading = Heading.of([version for _, version in bearers])
+        epochs = epochs_between(view, bearers, through=through)
+        one_key = all(version.key == keyed.key for _, version in bearers)
         self._parts = [
             (part, rows, columns)
-            for epoch in epochs_between(view, bearers, through=through)
+            for epoch in (merged(view, epochs) if one_key else epochs)
             if (columns := KeyColumns.of(self.heading, keyed, epoch.version))
             for part, rows in by_key(view, epoch)
         ]
@@ -136,7 +139,47 @@ def _history(view: View, name: str, given: RowKey) -> str:
     selects = finder.changes(finder.stays(parse_key(view.named[name][-1][1], given)))
     emptied = [select_truncation(source, finder.heading, change) for change in truncations(source, name).values()]
     ends_a_life = "QUALIFY _op <> 'truncate' OR lag(_op) OVER (ORDER BY _seq) NOT IN ('delete', 'truncate')"
-    return f"FROM ({quoting.union(selects + emptied)}) {ends_a_life if emptied else ''} ORDER BY _seq"
+    sql = f"FROM ({quoting.union(selects + emptied)}) {ends_a_life if emptied else ''}"
+    return f"{_with_removals(view, name, finder.heading, sql)} ORDER BY _seq"
+
+
+def _with_removals(view: View, name: str, heading: Heading, changes: str) -> str:
+    """A snapshot that replaces the table sends nothing for a row that went meanwhile. Show that as a delete."""
+    source, renewals = view.source_of(name), []
+    for life, version in view.named[name]:
+        segments = view.segments_of(source, version)
+        replaces = (
+            version.begins_empty and version is not life.versions[0] and segments and "snapshot" in segments[0].ops
+        )
+        if replaces and version.start not in truncations(source, name) and not life.doubts_at(version.end - 1):
+            position = show_position(source, version.start)
+            renewals.append((str(version.start), str(version.end), time_at(view, source, version.start), position))
+    if not renewals:
+        return changes
+    starts = listing({"start": "VARCHAR", "stop": "VARCHAR", "ts": "TIMESTAMPTZ", "place": "VARCHAR"}, renewals)
+    start, stop = (f"renewal.{end}::{SEQ_TYPE}" for end in ("start", "stop"))
+    values = [f"change.{quoting.name(column)}" for column in heading.shown]
+    removal = heading.select(
+        values,
+        op="'delete'",
+        origin="'backfill'",
+        ts="renewal.ts",
+        seq=start,
+        position="renewal.place",
+        before=heading.struct(values),
+        changed=quoting.texts([]),
+        absent=quoting.texts([]),
+    )
+    # The next change's place and operation, under two reserved names that no column of a history has.
+    following = "lead(_seq) OVER (ORDER BY _seq) AS _valid_to, lead(_op) OVER (ORDER BY _seq) AS _valid_from"
+    removals = (
+        f"{removal} FROM (SELECT *, {following} FROM changes) AS change, ({starts}) AS renewal "
+        f"WHERE change._op NOT IN ('delete', 'truncate') AND change._seq < {start} "
+        f"AND coalesce(_valid_to >= {start}, true) "
+        f"AND NOT coalesce(_valid_from = 'snapshot' AND _valid_to < {stop}, false) "
+        f"QUALIFY {start} = min({start}) OVER (PARTITION BY change._seq)"
+    )
+    return f"WITH changes AS ({changes}) FROM ({quoting.union(['FROM changes', removals])})"
 
 
 def blame(view: View, table: str, key: RowKey, at: Point | None = None, partial: bool = False) -> str:

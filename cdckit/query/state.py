@@ -8,6 +8,7 @@ from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.cells import Cell, Epoch, Rows, carrier_back, carriers, named, select_as
 from cdckit.query.checkpoints import resume
+from cdckit.query.merging import with_carriers
 from cdckit.query.net import apply, moves_of
 from cdckit.query.view import View
 
@@ -23,7 +24,7 @@ def state(view: View, epochs: Sequence[Epoch], cut: int, unseen_until: int = 0, 
         versions = [epoch.version for epoch in stage]
         if rows and previous is not versions[-1]:
             rows = rows.carried(carriers(versions if previous is versions[0] else [previous, *versions])[0])
-        if moves := moves_of(view, stage, carriers(versions), (-1, cut), unseen_until=unseen_until):
+        if moves := moves_of(view, *with_carriers(view, stage), (-1, cut), unseen_until=unseen_until):
             rows = apply(moves, rows, versions[-1].key, complete=complete)
         if rows and rows.cells:  # named, not nested: DuckDB limits how deep a query may go
             steps.append(f"stage{len(steps)} AS NOT MATERIALIZED ({rows.sql})")

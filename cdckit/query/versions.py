@@ -11,6 +11,7 @@ from cdckit.query.as_of import incomplete, refuse_unknown_values
 from cdckit.query.cells import Row, Rows, carriers, identity, named
 from cdckit.query.cuts import time_at
 from cdckit.query.heading import Heading
+from cdckit.query.merging import with_carriers
 from cdckit.query.net import deltas, moves_of, touches
 from cdckit.query.resolved import epochs_of
 from cdckit.query.shards import per_shard
@@ -64,7 +65,7 @@ def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, p
     seed = no_rows(last)
     if earlier:
         seed = state(view, earlier, NEVER, complete=not doubts).carried(carriers([earlier[-1].version, *held])[0])
-    moves = moves_of(view, epochs, carriers(held), (-1, NEVER))
+    moves = moves_of(view, *with_carriers(view, epochs), (-1, NEVER))
     key = last.key if all(each.key == last.key for each in held) else ()
     shown = [column.id for column in last.visible if (last.table_id, column.id) in heading.names]
     everything = named([seed.cells, *(row for part in moves for row in (part.comes, part.goes))])

@@ -35,6 +35,7 @@ class Cache:
     def __init__(self, catalog: Catalog) -> None:
         self._own, self._locate, self._published = catalog.folder / RESOLVED, catalog.locate, catalog.records
         self._writable = self._own if os.access(catalog.folder, os.W_OK) else _scratch()
+        self.is_published = not Path(catalog.locate(RESOLVED)).is_absolute()
         self.used: set[str] = set()
 
     @cached_property

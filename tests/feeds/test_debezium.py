@@ -263,3 +263,26 @@ def test_kcat_with_embedded_schemas(store, save, default):
     records[1]["payload"] = records[1]["payload"].replace('"op":', '"op"')
     with pytest.raises(cdckit.BadInput, match=r"line 2.*not valid JSON"):
         store.capture(save(records))
+
+
+def test_history_shows_that_a_later_snapshot_removed_a_row(store, save):
+    def snapshot(second, *ids):
+        marks = [*["true"] * (len(ids) - 1), "last"]
+        sources = (in_mysql(second, second * 100, snapshot=mark) for mark in marks)
+        return [
+            keyed({"id": id}, event("r", None, {"id": id, "v": second}, s)) for id, s in zip(ids, sources, strict=True)
+        ]
+
+    def insert(second, id):
+        return keyed({"id": id}, event("c", None, {"id": id, "v": second}, in_mysql(second, second * 100)))
+
+    store.capture(
+        save([*snapshot(1, 1, 2), insert(2, 3), *snapshot(3, 1, 3), insert(4, 4), *snapshot(5, 1, 4), insert(6, 2)])
+    )
+
+    def life(id):
+        return store.table("t").history(id).relation.project("_op, v").fetchall()
+
+    assert life(1) == [("snapshot", 1), ("snapshot", 3), ("snapshot", 5)]
+    assert life(2) == [("snapshot", 1), ("delete", 1), ("insert", 6)]
+    assert life(3) == [("insert", 2), ("snapshot", 3), ("delete", 3)]

@@ -228,3 +228,26 @@ def test_shards_fold_into_one_table(script):
     assert column(sales.changes(), "n") == column(sales.history(1), "n") == [1, 2, 3]
     assert sorted(column(sales.diff(start), "_op")) == ["insert", "update"]
     assert (len(sales.versions().fetchall()), len(sales.blame(1).fetchall())) == (3, 4)
+
+
+@pytest.mark.parametrize("image", ["FULL", "MINIMAL"])
+def test_many_short_versions_read_as_they_do_one_by_one(script, monkeypatch, image):
+    script.run("CREATE TABLE t (id INT PRIMARY KEY, a INT, b TEXT)", f"SET binlog_row_image = {image}")
+    edits = ["ADD c INT DEFAULT 3", "ADD d TIME FIRST", "DROP c", "ADD c TEXT AFTER a", "RENAME COLUMN b TO e"]
+    edits += ["MODIFY a BIGINT", "DROP d", "ADD b INT", "MODIFY e TEXT FIRST", "ADD f INT", "DROP f"]
+    for number, edit in enumerate(edits):
+        script.run(f"ALTER TABLE t {edit}", f"INSERT INTO t (id, a) VALUES ({number}, 0), ({number + 50}, 0)")
+        script.run("UPDATE t SET a = a + 1", f"UPDATE t SET id = id + 100 WHERE id % 100 = {number % 2}")
+        script.run(f"DELETE FROM t WHERE id = {number + 50}")
+    table = (store := script.captured()).table("t")
+
+    def answers():
+        middle = column(table.changes(), "_position")[20]
+        ordered = (table.changes(), table.changes(middle), table.history(0), table.blame(2))
+        bags = (table.as_of(), table.as_of(middle), table.versions())
+        return [*(each.fetchall() for each in ordered), *(sorted(map(repr, each.fetchall())) for each in bags)]
+
+    apart = answers()
+    monkeypatch.setattr("cdckit.query.merging.FEWEST_MERGED", 2)
+    assert answers() == apart
+    assert list(store.path.glob("resolved/merged*"))
