@@ -98,7 +98,8 @@ def _continues(earlier: Version, later: Version) -> bool:
 
 def _with(columns: Sequence[Column], version: Version) -> list[Column] | None:
     """The columns of both, in an order that keeps each one's. None if there is no such order, or a type differs."""
-    places, wider, taken = {column.id: place for place, column in enumerate(columns)}, [], 0
+    places, taken = {column.id: place for place, column in enumerate(columns)}, 0
+    wider: list[Column] = []
     for column in version.columns:
         if (place := places.get(column.id)) is not None:
             if place < taken or (columns[place].type, columns[place].hidden) != (column.type, column.hidden):
