@@ -72,7 +72,7 @@ def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, p
     names = {column_id: cell for column_id, cell in everything.items() if column_id in (*shown, *key)}
     began = quoting.instant(time_at(view, source, first.start))
     ended = quoting.instant(time_at(view, source, last.end) if last.end < NEVER else None)
-    stamp = (f"coalesce({TS}, {began}) AS ts", f"({COMMIT}::HUGEINT << 64) + {STEP} // {source.unit} AS txn")
+    stamp = (f"coalesce({TS}, {began}) AS ts", f"({COMMIT}::HUGEINT << 60) + {STEP} // {source.unit} AS txn")
     parts = [f"SELECT *, 1 AS delta, -1 AS turn, {began} AS ts, -1::HUGEINT AS txn FROM ({seed.select(names)})"]
     if moves:
         parts += [touches(moves, names, key, *stamp)] if key else deltas(moves, names, *stamp)

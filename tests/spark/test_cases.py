@@ -30,7 +30,7 @@ HARDEST = [
     ("changefeed/webhook-families", "lockers", "as_of flat"),
     ("debezium/mysql-partitions-truncate", "stock", "changes"),
     ("debezium/postgres-types", "kinds", "as_of"),
-    ("yugabyte/grpc-change-cells", "drones", "as_of"),
+    ("yugabyte/grpc-change-cells", "drones", "versions"),
 ]
 
 

@@ -54,6 +54,7 @@ def test_names_and_text_stay_as_they_are(spark, script):
     )
     both = tables(script.captured(), spark, "${x}")
     assert assert_same(*both, "changes")
+    assert assert_same(*both, "changes", layout="flat")
     assert assert_same(*both, "as_of")
 
 
@@ -96,7 +97,7 @@ def test_odd_conversions_give_duckdbs_values(spark, store):
 def test_shards_whose_columns_differ(spark, script):
     script.run(
         "CREATE TABLE t_1 (id INT PRIMARY KEY, code INT)",
-        "CREATE TABLE t_2 (id BIGINT PRIMARY KEY, code TEXT, more DATE)",
+        "CREATE TABLE t_2 (id BIGINT PRIMARY KEY, code TEXT, `due by` DATE)",
         "INSERT INTO t_1 VALUES (1, 7)",
         "INSERT INTO t_2 VALUES (1, '007', '2020-01-01')",
         "UPDATE t_1 SET code = 8",

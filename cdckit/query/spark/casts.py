@@ -22,7 +22,7 @@ _SPELT_ALIKE = re.compile(rf"{_INTEGER.pattern}|BOOLEAN")
 
 def converted(session: SparkSession, value: str, old: str, new: str) -> str:
     """A value that does not fit becomes NULL. The types are DuckDB's."""
-    target = spelling.spark_type(duckdb.sqltype(new))
+    target = spelling.spark_type(duckdb.sqltype(new), spelling.true_name)
     if new == "UBIGINT" and _INTEGER.fullmatch(old):
         return f"CASE WHEN {value} BETWEEN 0 AND {2**64 - 1} THEN CAST({value} AS {target}) END"
     if new == "VARCHAR":

@@ -50,7 +50,7 @@ class Renderer:
             case exp.Cast():
                 return self._cast(node)
             case exp.Struct():
-                fields = (f"'{spelling.plain_name(part.name)}', {sql(part.expression)}" for part in node.expressions)
+                fields = (f"'{part.name}', {sql(part.expression)}" for part in node.expressions)
                 return f"named_struct({', '.join(fields)})"
             case exp.Tuple():
                 return f"struct({', '.join(map(sql, node.expressions))})"
