@@ -66,7 +66,7 @@ def capture(
         require_matches(session.writer)
         discount_withheld(session.writer, session.summary)
         present()
-    resolve_ahead(new_view(), session.summary.tables)
+        resolve_ahead(new_view(), session.summary.tables)
     session.summary.seconds = time.perf_counter() - started
     return session.summary
 

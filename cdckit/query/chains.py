@@ -21,7 +21,7 @@ class Chains:
         self._starts = previous < 0
         self._latest: dict[bytes, Indices] = {}  # a family's columns are carried by the same changes
 
-    def opening(self, transactions: Indices) -> Mask:
+    def opening(self, transactions: NDArray[np.int32]) -> Mask:
         """Whether a change is its transaction's first to the row."""
         return np.asarray(self._starts | (transactions != transactions[self.previous]))
 
@@ -76,9 +76,11 @@ def _numbered(column: pa.ChunkedArray) -> tuple[Indices, int]:
 def _sorted(ids: Indices) -> tuple[Indices, Indices]:
     """The ids in order, and their places. Sorting both as one integer is many times quicker than a stable argsort."""
     packed = ids << 32
-    packed |= np.arange(len(ids))
+    packed |= np.arange(len(ids), dtype=np.int32)
     packed.sort()
-    return packed >> 32, packed & 0xFFFFFFFF
+    places = packed & 0xFFFFFFFF
+    packed >>= 32
+    return packed, places
 
 
 def _roots(previous: Indices) -> Indices:

@@ -1,6 +1,9 @@
 """Fill in what changes leave out, from the earlier changes to the same rows. Works on whole columns at a time."""
 
+import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,12 +36,13 @@ class Batch:
     states: States
     ops: NDArray[np.int8]
     moved: Mask
-    transactions: Indices  # equal within a transaction
+    transactions: NDArray[np.int32]  # equal within a transaction
 
 
 def replay(batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]) -> None:
     """`fill_defaults` is given the changes that begin a row."""
     ops, chains = batch.ops, _begin_rows(batch, key, fill_defaults)
+    fill_defaults(_upserted(batch, chains))
     for position, column in enumerate(batch.columns):
         batch.columns[position] = _fill(column, batch.states[:, position], chains)
     if markers:
@@ -61,22 +65,38 @@ def rows_left(
     closes[chains.previous[~chains.opening(batch.transactions)]] = False
     kept = np.flatnonzero(closes)
     states = np.empty((len(kept), len(batch.columns)), np.uint8, order="F")
-    for position, column in enumerate(batch.columns):
-        carried = batch.states[:, position] != ABSENT
+    upserted = _upserted(batch, chains)
+    together = defaultdict(list)  # a family's columns are carried by the same changes
+    for position in range(len(batch.columns)):
+        together[np.packbits(batch.states[:, position] != ABSENT).tobytes()].append(position)
+
+    def gather(positions: list[int]) -> Mask:
+        """Return which rows have lacked these columns since they began."""
+        carried = batch.states[:, positions[0]] != ABSENT
         holders = kept if carried.all() else chains.latest(carried)[kept]
         known = carried[holders]
-        batch.columns[position] = ColumnChanges(_take(column.new, holders, known))
-        states[:, position] = np.where(known, np.uint8(SAME), np.uint8(ABSENT))
+        for position in positions:
+            batch.columns[position] = ColumnChanges(_take(batch.columns[position].new, holders, known))
+            states[:, position] = np.where(known, np.uint8(SAME), np.uint8(ABSENT))
+        return np.asarray(~known & upserted[holders])
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        lacking = np.any(list(threads.map(gather, together.values())), axis=0)
     ops = batch.ops[kept]
-    batch.ops, batch.states = np.where(ops >= UPSERT, np.where(_alive(batch, markers), UPSERT, DELETE), ops), states
+    batch.states = states
+    fill_defaults(np.asarray(lacking))
+    batch.ops = np.where(ops >= UPSERT, np.where(_alive(batch, markers), np.int8(UPSERT), np.int8(DELETE)), ops)
     return kept
 
 
 def _begin_rows(batch: Batch, key: Sequence[int], fill_defaults: Callable[[Mask], None]) -> Chains:
     fill_defaults((batch.ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
-    chains = link(_key_ids(batch, key) if key else None, batch.ops, batch.moved)
-    fill_defaults((batch.ops >= UPSERT) & (chains.previous < 0))
-    return chains
+    return link(_key_ids(batch, key) if key else None, batch.ops, batch.moved)
+
+
+def _upserted(batch: Batch, chains: Chains) -> Mask:
+    """The upserts that begin a row."""
+    return (batch.ops >= UPSERT) & (chains.previous < 0)
 
 
 def _alive(batch: Batch, markers: Sequence[int]) -> Mask:

@@ -167,7 +167,8 @@ class _Resolver:
         def keep(window: Window, outcome: tuple[pa.Table, bool]) -> list[Segment]:
             rows, derived = outcome
             if self._ready(window, brief) is None:
-                self._save(self._name(window, brief), version, rows if derived or self._needs_work(window) else None)
+                changed = derived or self._needs_work(window)
+                self._save(self._name(window, brief), version, rows if changed else None, hasty=brief)
             return self._ready(window, brief) or []
 
         outcomes = list(resolve(self.view, self.life, epochs, batch, brief=brief))
@@ -175,12 +176,12 @@ class _Resolver:
             kept = [segment for segments in threads.map(keep, batch, outcomes) for segment in segments]
         epochs[-1] = Epoch(version, epochs[-1].segments + kept)
 
-    def _save(self, name: str, version: Version, rows: pa.Table | None) -> None:
+    def _save(self, name: str, version: Version, rows: pa.Table | None, *, hasty: bool) -> None:
         if rows is None:
             return self.view.cache.add(name, {}, lambda: _Entry(None))
         sizes: list[int] = []
         return self.view.cache.add(
             name,
-            {_ROWS: lambda path: sizes.append(write_parquet(rows, path))},
+            {_ROWS: lambda path: sizes.append(write_parquet(rows, path, hasty=hasty))},
             lambda: _Entry(describe(rows, name, self.life.source.id, version.name, sizes[0])),
         )

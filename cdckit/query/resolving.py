@@ -1,6 +1,8 @@
 """Resolve a batch of one table's events: load them with the rows that they touch, add cascades, and replay."""
 
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,9 +64,13 @@ def resolve(
     before = state(
         view, epochs, NEVER, life.unseen_until(windows[0].first), complete=not life.doubts_at(windows[0].first)
     )
-    seed = view.arrow(_seed_sql(view, before, Epoch(version, segments), triggers))
+    earlier = sum(segment.rows for epoch in epochs for segment in epoch.segments)
+    seed_sql = _seed_sql(view, before, Epoch(version, segments), triggers, earlier)
     needed = {COMMIT, STEP, TS, OP, CELLS, *(name for each in fields_for(tuple(version.names)) for name in each[:2])}
-    events = [view.catalog.read(s.path, sorted(s.fields & needed) if brief else None) for s in segments]
+    with ThreadPoolExecutor(1) as threads:
+        seeding = threads.submit(view.arrow, seed_sql)
+        events = [view.catalog.read(s.path, sorted(s.fields & needed) if brief else None) for s in segments]
+    seed = seeding.result()
     if events:
         types = {field.name: field for table in events for field in table.schema}
         seed = seed.cast(pa.schema([types.get(field.name, field) for field in seed.schema]))
@@ -91,7 +97,7 @@ def resolve(
         start = stop
 
 
-def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers]) -> str:
+def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers], earlier: int) -> str:
     """The rows that these changes or their cascades may touch, as snapshot changes that come first."""
     version, cells = run.version, before.cells
     selected = [f"-1::BIGINT AS {COMMIT}", f"0::BIGINT AS {STEP}", f"'snapshot' AS {OP}"]
@@ -103,7 +109,9 @@ def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers]
         unknown = before.doubt(column.id, version.key)
         states.append(f"CASE WHEN {unknown} THEN '{chr(ABSENT)}' ELSE '{chr(SAME)}' END")
     wanted = ["false"]
-    if version.key and run.segments:
+    if version.key and earlier <= sum(segment.rows for segment in run.segments):
+        wanted.append("true")  # so few changes cannot have left enough rows to be worth choosing among
+    elif version.key and run.segments:
         old_keys = ", ".join(run.before()[column_id].value for column_id in version.key)
         touched = f"SELECT ({old_keys}, 0) FROM {view.scan(run.segments)} WHERE {OP} <> 'insert'"
         wanted.append(f"({', '.join(f'c{column_id}' for column_id in version.key)}, 0) IN ({touched})")
@@ -118,12 +126,21 @@ def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers]
 
 
 def _batch(rows: pa.Table, version: Version, unit: int) -> Batch:
-    ops = changes.decode_ops(rows)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        states = threads.submit(_states, rows)
+        reading = threads.map(partial(ColumnChanges.read, rows), fields_for(tuple(version.names)))
+        ops, columns = changes.decode_ops(rows), list(reading)
     moved = rows[changes.MOVED].fill_null(False).to_numpy() if changes.MOVED in rows.schema.names else ops < 0
     commits, units = rows[COMMIT].to_numpy(), rows[STEP].to_numpy() // unit
-    transactions = ((np.diff(commits, prepend=-1) != 0) | (np.diff(units, prepend=-1) != 0)).cumsum()
-    columns = [ColumnChanges.read(rows, fields) for fields in fields_for(tuple(version.names))]
-    return Batch(columns, np.asfortranarray(changes.decode_states(rows)), ops, moved, transactions)
+    transactions = np.zeros(len(rows), np.int32)
+    np.cumsum((commits[1:] != commits[:-1]) | (units[1:] != units[:-1]), out=transactions[1:])
+    return Batch(columns, states.result(), ops, moved, transactions)
+
+
+def _states(rows: pa.Table) -> changes.States:
+    """With each column's together in memory."""
+    patterns, which = changes.distinct_states(rows)
+    return np.ascontiguousarray(patterns.T).take(which, axis=1).T
 
 
 def _replayed(view: View, life: Life, version: Version, rows: pa.Table) -> pa.Table:
