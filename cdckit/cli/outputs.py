@@ -63,7 +63,8 @@ def report(
 @app.command()
 def undo(
     store: StorePath,
-    txn: Annotated[list[str] | None, typer.Option(help="A transaction's id or position. Can be repeated.")] = None,
+    txns: Annotated[list[str] | None, typer.Argument(metavar="[TXN]...", help="Transaction ids or positions.")] = None,
+    txn: Annotated[list[str] | None, typer.Option(help="The same, as an option. Can be repeated.")] = None,
     since: Since = None,
     until: Until = None,
     tables: Annotated[_Globs, typer.Option(metavar="GLOB,...", help="Only these, and their cascades.")] = None,
@@ -80,7 +81,8 @@ def undo(
     """
     opened = existing(store)
     options = {"overwrite": overwrite, "partial": partial, "check_foreign_keys": check_foreign_keys}
-    plan = opened.undo(txn, since=since, until=until, tables=",".join(tables or ()), dialect=dialect, **options)
+    chosen = [*(txns or ()), *(txn or ())] or None
+    plan = opened.undo(chosen, since=since, until=until, tables=",".join(tables or ()), dialect=dialect, **options)
     if conflicts:
         opened.export(plan.conflicts, conflicts)
     if output:
