@@ -55,6 +55,17 @@ def test_each_read_commands_example_runs(shop, name):
     assert len(done.stdout.splitlines()) > 1
 
 
+def test_a_script_shows_no_progress_bar_whatever_it_has_imported():
+    script = """
+import ipykernel, time
+from cdckit.model.progress import progress_bar
+with progress_bar("work", 2, "B") as advance:
+    time.sleep(0.4)
+    advance(1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr == b""
+
+
 def test_every_call_has_a_command_that_the_reference_lists():
     methods = {name for kind in (cdckit.Store, cdckit.Table) for name, member in vars(kind).items() if callable(member)}
     names = {name.replace("_", "-") for name in methods if not name.startswith("_")} - {"close", "table", "grid"}

@@ -1,6 +1,5 @@
 """A progress bar for a terminal or a notebook."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,8 +12,8 @@ _QUIET_SECONDS = 0.3
 
 @contextmanager
 def progress_bar(label: str, total: int, unit: str) -> Iterator[Advance]:
-    hidden = "ipykernel" not in sys.modules and not sys.stderr.isatty()
+    only_if_watched = None  # as tqdm spells it
     with tqdm(
-        total=total, desc=label, unit=unit, unit_scale=True, leave=False, delay=_QUIET_SECONDS, disable=hidden
+        total=total, desc=label, unit=unit, unit_scale=True, leave=False, delay=_QUIET_SECONDS, disable=only_if_watched
     ) as bar:
         yield bar.update
