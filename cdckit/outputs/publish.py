@@ -22,6 +22,7 @@ from cdckit.store import locks
 from cdckit.store.catalog import CATALOG, EVENTS, RESOLVED, Catalog, Contents
 from cdckit.store.parquet import flush_to_disk
 from cdckit.store.published import Manifest, PublishedCatalog
+from cdckit.store.rules import WAYS
 from cdckit.store.urls import TRANSFERS, Url, is_url
 
 GRACE_SECONDS = 3600  # for which a replaced file stays, since a query may still be reading it
@@ -65,7 +66,8 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
 
         now = time.time()
         replaced = dict.fromkeys(before.files, now) | before.retired
-        spared = replaced if _removals(earlier) == _removals(view.contents) else {}
+        unchanged = all(measure(earlier) == measure(view.contents) for measure in (_removals, _withheld))
+        spared = replaced if unchanged else {}
         retired = {path: since for path, since in spared.items() if path not in local and now - since < GRACE_SECONDS}
         manifest = Manifest(view.contents.revision, sizes, {name: view.cache.record(name) for name in entries}, retired)
         if manifest != before or CATALOG not in there:
@@ -82,6 +84,14 @@ def publish(catalog: Catalog, view_of: Callable[[Catalog], View], target: str | 
 def _removals(contents: Contents) -> int:
     """How often values were erased, expired or masked."""
     return contents.settings.rules.removals
+
+
+def _withheld(contents: Contents) -> set[object]:
+    """The masks and the erased keys. A backup, or a second capture, may have as many removals and lack some."""
+    rules, found = contents.settings.rules, set[object]()
+    for mask in (mask for mask in rules.masks if mask.matched):
+        found.update((mask.table, mask.column, how) for how in WAYS[1 : WAYS.index(mask.how) + 1])
+    return found | {stay.key for erasure in rules.erasures for stay in erasure.stays}
 
 
 @contextmanager
@@ -109,13 +119,11 @@ def _last_publication(url: Url, there: dict[str, int], contents: Contents) -> tu
     except StoreError as error:
         raise TargetError(f"Nothing was published: {error}") from None
     earlier, ours = published.contents(), {source.identity for source in contents.sources.values()}
-    if earlier.revision != published.manifest.revision:
-        raise TargetError(f"The copy at {url} has been written to, and that would be lost. Give another URL.")
     if foreign := next((source for source in earlier.sources.values() if source.identity not in ours), None):
         raise TargetError(f"{url} holds another store, of {foreign.label}. Give another URL, or delete that one.")
-    if _removals(earlier) > _removals(contents):
+    if _removals(earlier) > _removals(contents) or _withheld(earlier) - _withheld(contents):
         raise TargetError(
-            f"History was erased or expired in the copy at {url}, and this store could bring it back. "
+            f"History was erased, masked or expired in the copy at {url}, and this store could bring it back. "
             "Publish the store that it came from, or give another URL."
         )
     return published.manifest, earlier

@@ -34,9 +34,16 @@ def _scratch() -> Path:
 class Cache:
     def __init__(self, catalog: Catalog) -> None:
         self._own, self._locate, self._published = catalog.folder / RESOLVED, catalog.locate, catalog.records
-        self._writable = self._own if os.access(catalog.folder, os.W_OK) else _scratch()
+        self._catalog = catalog
         self.is_published = not Path(catalog.locate(RESOLVED)).is_absolute()
         self.used: set[str] = set()
+
+    @cached_property
+    def _writable(self) -> Path:
+        """A published copy that is opened as a folder is left as it is."""
+        catalog = self._catalog
+        ours = self.is_published or (os.access(catalog.folder, os.W_OK) and not catalog.is_publication())
+        return self._own if ours else _scratch()
 
     @cached_property
     def _slots(self) -> dict[str, dict[str, Path]]:

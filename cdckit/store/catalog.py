@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 CATALOG, WRITER_LOCK = "catalog.sqlite", "writer.lock"
 EVENTS, RESOLVED, READERS, SPOOL = "events", "resolved", "readers", ".spool"
+PUBLISHED = "published"  # the table that `publish` adds to its copy of the catalog
 
 _WAIT_SECONDS = 60
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, "SQLITE_FULL"}
@@ -112,6 +113,17 @@ class Catalog:
 
     def check_writable(self) -> None:
         """A published copy refuses."""
+
+    def is_publication(self) -> bool:
+        """Whether `publish` wrote this folder, and so removes whatever else appears in it."""
+        with self._reading() as (connection, _):
+            return bool(connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [PUBLISHED]).fetchone())
+
+    def take_over(self) -> None:
+        """A published copy that is written to becomes a store of its own. Only for the writer."""
+        if self.is_publication():
+            with self._revising() as (connection, _):
+                connection.execute(f"DROP TABLE {PUBLISHED}")
 
     def locate(self, path: str) -> str:
         """Where DuckDB finds a file of the store."""

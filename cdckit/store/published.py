@@ -24,7 +24,7 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from cdckit.model.errors import StoreError
-from cdckit.store.catalog import CATALOG, Catalog, Contents
+from cdckit.store.catalog import CATALOG, PUBLISHED, Catalog, Contents
 from cdckit.store.parquet import read_parquet
 from cdckit.store.urls import Url
 
@@ -46,9 +46,9 @@ class Manifest:
     def add_to(self, catalog: Path) -> None:
         """The header gets a random stamp, by which readers tell one publication from the next."""
         with closing(sqlite3.connect(catalog, isolation_level=None)) as connection:
-            connection.execute(
-                "CREATE TABLE published AS SELECT ? AS description", [msgspec.json.encode(self).decode()]
-            )
+            description = msgspec.json.encode(self).decode()
+            connection.execute(f"DROP TABLE IF EXISTS {PUBLISHED}")  # the store may be a downloaded copy
+            connection.execute(f"CREATE TABLE {PUBLISHED} AS SELECT ? AS description", [description])
             connection.execute("VACUUM")  # free pages keep what was deleted
             connection.execute(f"PRAGMA application_id = {connection.execute('SELECT random() >> 32').fetchone()[0]}")
 
@@ -73,10 +73,13 @@ class PublishedCatalog(Catalog):
             draft.write_bytes(content)
             draft.replace(self.file)
             super()._create_or_check()
+            if not self.is_publication():
+                raise StoreError(
+                    f"{self.url} is a store that publish() did not write, or that has been written to since. "
+                    "Open it as a folder, or give another URL."
+                )
             with self._connect() as connection:
-                if not connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'published'").fetchone():
-                    raise StoreError(f"{self.url} is a store that publish() did not write. Open it as a folder.")
-                (description,) = connection.execute("SELECT description FROM published").fetchone()
+                (description,) = connection.execute(f"SELECT description FROM {PUBLISHED}").fetchone()
             self.manifest = msgspec.json.decode(description, type=Manifest)
             self.records, self._header = self.manifest.records, content[:_HEADER]
 

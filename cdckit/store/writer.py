@@ -39,6 +39,7 @@ class Writer(Drafts):
             raise StoreError(f"Another capture is writing to {catalog.folder}. Wait for it to end, or stop it.")
         super().__init__(catalog)
         self._lock, self._key = lock, b""
+        catalog.take_over()
         shutil.rmtree(self._folder / SPOOL, ignore_errors=True)  # as a killed capture left it
         self._purge()
         self.cache_in_use: set[str] | None = None  # if set, the resolved layer's other entries go

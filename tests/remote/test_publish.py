@@ -19,11 +19,12 @@ import cdckit
 from cdckit.demo import sample
 from cdckit.outputs import publish
 from cdckit.query.spark.scans import for_hadoop
+from cdckit.store.hashing import KEY_VARIABLE
 from cdckit.store.urls import shown
 from cdckit.widgets.launching import notebook_for
 from tests.remote.conftest import SECRET
 from tests.remote.relay import relayed
-from tests.upkeep.looking import found_in
+from tests.upkeep.looking import KEY, found_in
 
 CDCKIT = Path(sys.executable).with_name("cdckit")
 LOGS = sorted(sample("shop").glob("binlog.*"))
@@ -206,6 +207,47 @@ def test_expired_history_leaves_the_copy_at_once(store, bucket):
     assert copy.verify().ok
     with pytest.raises(cdckit.IncompleteHistory, match="has expired"):
         copy.table("orders").as_of("2026-03-03")
+
+
+def test_a_store_that_lacks_the_copys_masks_or_erasures_is_refused(shop, store, tmp_path, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    copy, email = tmp_path / "copy", shop.sql("select email from customers").fetchone()[0]
+    shop.publish(copy)
+    store.capture(LOGS, mask={"customers": {"email": "hash"}})
+    store.publish(copy)
+    assert not found_in(copy, email)
+    backup = cdckit.open(shutil.copytree(store.path, tmp_path / "backup"))
+    with pytest.raises(cdckit.TargetError, match="could bring it back"):
+        shop.publish(copy)
+    store.erase("customers", 7, confirm=True)
+    store.publish(copy)
+    for day in ("2026-03-03", "2026-03-04", "2026-03-04 12:00"):  # as cron would go on doing
+        backup.expire(day, confirm=True)
+    with pytest.raises(cdckit.TargetError, match="could bring it back"):
+        backup.publish(copy)
+
+
+def test_a_copy_that_is_opened_as_a_folder_outlasts_the_next_publish(store, tmp_path):
+    store.capture(sample("fleet"), schema=sample("fleet") / "schema.sql")
+    store.publish(copy := tmp_path / "copy")
+    files, held = set(copy.glob("resolved/*")), cdckit.open(copy).table("scooters").as_of()
+    assert set(copy.glob("resolved/*")) == files
+    assert store.publish(copy).removed == 0
+    assert rows(held) == rows(store.table("scooters").as_of())
+
+
+def test_a_downloaded_copy_can_be_published_and_then_written_to(store, tmp_path):
+    store.capture(sample("fleet"), schema=sample("fleet") / "schema.sql")
+    store.publish(tmp_path / "copy")
+    restored = cdckit.open(shutil.copytree(tmp_path / "copy", tmp_path / "restored"))
+    for url in ((tmp_path / name).as_uri() for name in ("copy", "other")):
+        restored.publish(url)
+        assert answers(cdckit.open(url)) == answers(store)
+    restored.optimize()
+    assert list(restored.path.glob("resolved/*.json"))
+    assert answers(restored) == answers(store)
+    with pytest.raises(cdckit.StoreError, match="has been written to"):
+        cdckit.open(restored.path.as_uri())
 
 
 def test_nothing_else_is_written_over(shop, store, bucket, tmp_path):
