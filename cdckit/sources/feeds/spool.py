@@ -66,8 +66,12 @@ class Spool:
 class Held:
     def __init__(self, spool: Spool, rows: pa.Table) -> None:
         self.count, self.size, self.names = len(rows), rows.nbytes, rows.schema.names
-        self._spool, self._rows, self._path = spool, rows, None
-        if not spool.reserve(self.size):
+        self._schema = rows.schema
+        # A family's messages are NULL in every other family's columns, which need no room.
+        rows = rows.select([place for place, column in enumerate(rows.columns) if column.null_count < len(rows)])
+        self._spool, self._rows, self._path, self._room = spool, rows, None, rows.nbytes
+        self._stored = rows.schema.names
+        if not spool.reserve(self._room):
             spool.folder.mkdir(exist_ok=True)
             self._rows, self._path = None, spool.folder / uuid.uuid4().hex
             with (
@@ -77,21 +81,25 @@ class Held:
                 writer.write_table(rows.combine_chunks(), max_chunksize=STRIDE)
 
     def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
-        if self._path is None and not names and strides is None:
-            return self._rows
-        names = [name for name in names if name in self.names]
+        names = [name for name in names if name in self.names] or self.names
         strides = range(-(-self.count // STRIDE)) if strides is None else strides
+        stored = [name for name in names if name in self._stored] or self._stored[:1]
         if self._path is None:
-            rows = self._rows.select(names) if names else self._rows
-            return rows.slice(strides.start * STRIDE, len(strides) * STRIDE)
-        options = pa.ipc.IpcReadOptions(included_fields=list(map(self.names.index, names)), use_threads=False)
-        with open_scratch(self._path, "r", sealed=self._spool.sealed) as file:
-            reader = pa.ipc.open_file(file, options=options)
-            return pa.Table.from_batches(list(map(reader.get_batch, strides)), reader.schema)
+            rows = self._rows.slice(strides.start * STRIDE, len(strides) * STRIDE)
+        else:
+            options = pa.ipc.IpcReadOptions(included_fields=list(map(self._stored.index, stored)), use_threads=False)
+            with open_scratch(self._path, "r", sealed=self._spool.sealed) as file:
+                reader = pa.ipc.open_file(file, options=options)
+                rows = pa.Table.from_batches(list(map(reader.get_batch, strides)), reader.schema)
+        if rows.schema.names == names:
+            return rows
+        fields = [self._schema.field(name) for name in names]
+        columns = [rows[each.name] if each.name in stored else pa.nulls(len(rows), each.type) for each in fields]
+        return pa.table(columns, pa.schema(fields))
 
     def release(self) -> None:
         if self._path is None:
-            self._spool.reserve(-self.size)
+            self._spool.reserve(-self._room)
         else:
             self._path.unlink()
         self._rows = None
