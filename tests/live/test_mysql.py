@@ -295,3 +295,15 @@ def test_rows_written_through_a_merge_table_reach_the_table_beneath(server, stor
     assert list(store.capture(server.url("live")).tables) == ["live.part"]
     assert rows(store, "live.part") == [(1,)]
     assert store.tables().arrow()["table"].to_pylist() == ["live.items", "live.part"]
+
+
+def test_rows_after_a_gap_go_by_the_next_snapshot(server, store):
+    server.execute("CREATE TABLE live.jobs (id INT PRIMARY KEY, state ENUM('new', 'done'))")
+    store.capture(server.url("live"))
+    server.execute("ALTER TABLE live.jobs CHANGE state stage ENUM('done', 'new')")
+    server.purge_logs()
+    server.execute("INSERT INTO live.jobs VALUES (1, 'new')")
+    between = server.position()
+    server.execute("UPDATE live.jobs SET stage = 'done'")
+    store.capture(server.url("live"))
+    assert store.table("live.jobs").as_of(between).arrow().to_pylist() == [{"id": 1, "stage": "new"}]

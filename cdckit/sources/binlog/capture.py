@@ -8,7 +8,7 @@ from dataclasses import replace
 from cdckit.model.errors import BadInput
 from cdckit.model.points import OFFSET_BITS
 from cdckit.model.progress import Advance
-from cdckit.model.summary import Summary
+from cdckit.model.summary import Summary, some_of
 from cdckit.model.timeline import SUCCESSOR_STEP, Notation, Source
 from cdckit.sources.binlog.events import Damage
 from cdckit.sources.binlog.logs import Log, LogCopy, damaged, identify
@@ -16,7 +16,7 @@ from cdckit.sources.binlog.reader import Reader
 from cdckit.sources.binlog.recorder import COMMIT_EVERY, KIND, Recorder, saved_state
 from cdckit.sources.binlog.scan import Scanner
 from cdckit.sources.binlog.sink import WORKERS, Sink
-from cdckit.sources.binlog.snapshots import Dump, refuse_foreign, store_dump
+from cdckit.sources.binlog.snapshots import Dump, refuse_foreign, store_dump, stored_at
 from cdckit.sources.binlog.state import State
 from cdckit.sources.dump.reader import is_dump
 from cdckit.sources.files import InputFile
@@ -123,6 +123,11 @@ def _add_dump(recorder: Recorder, dump: Dump, advance: Advance) -> int:
     ledger, writer = recorder.ledger, recorder.writer
     _refuse_after_failover(ledger.source, dump.position.number, dump.file)
     refuse_foreign(dump, writer, writer.segments(ledger.source.id))
+    if stored := [str(name) for name in stored_at(ledger, dump.commit) if ledger.selection.takes(str(name))]:
+        recorder.summary.notes.append(
+            f"The store already has {some_of(stored)} as of the position of {dump.file.path}, and keeps that. "
+            "To replace it, run FLUSH BINARY LOGS and dump again."
+        )
     recorder.commit(list(store_dump(dump, ledger, writer, recorder.options.selection, advance)))
     return recorder.conclude()
 

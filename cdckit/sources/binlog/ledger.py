@@ -5,16 +5,15 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import msgspec
 import numpy as np
 
 from cdckit.model.changes import fields_for
 from cdckit.model.errors import BadInput
-from cdckit.model.points import file_commit, show_position
+from cdckit.model.points import show_position
 from cdckit.model.selection import Selection
-from cdckit.model.timeline import NEVER, Source, end_of, seq_of
+from cdckit.model.timeline import NEVER, Source, seq_of
 from cdckit.sources.binlog.decode import Layout
 from cdckit.sources.binlog.events import Damage
 from cdckit.sources.binlog.logs import Log, LogCopy
@@ -22,6 +21,7 @@ from cdckit.sources.binlog.queries import Query
 from cdckit.sources.binlog.routine import Routine
 from cdckit.sources.binlog.state import EVERYTHING, LogFile, Reading, SegmentNote, State
 from cdckit.sources.binlog.table_map import parse_table_map
+from cdckit.sources.binlog.unseen import blind_stretches
 from cdckit.sources.mysql import statements as st
 from cdckit.sources.mysql.definitions import DataType, TableName
 from cdckit.sources.mysql.facts import (
@@ -54,7 +54,8 @@ class Ledger:
             self._add_boundaries(logged)
         self._sightings: dict[tuple[int, int], Sighting] = {}
         self._history: History | None = None
-        self._routine: Routine | None = None  # of that history
+        self._routine: Routine | None = None  # of that history, while one file is read
+        self._being_read: list[int] = []
         self._described: tuple[History, Source] | None = None
         self.recount(segments)
 
@@ -85,7 +86,7 @@ class Ledger:
         if file.start < before.start:
             others = [replace(other, start=max(other.start, before.start)) for other in others]
         file.readings = [*others, reading]
-        self._writes = {}
+        self._writes, self._routine, self._being_read = {}, None, [log.number]
         if log.number - 1 not in self.state.files:  # a new gap may change what rows mean
             self._history = None
         return file, before, reading
@@ -184,21 +185,24 @@ class Ledger:
     def settle(self) -> None:
         """After a recount, remember what the history rests on."""
         doubts = self.describe().doubts
-        self._routine = Routine(self.state.facts, list(self._blind()), self.state.end, self._sightings.values(), doubts)
+        self._routine = Routine(self.state.facts, self._blind_now(), self.state.end, self._sightings.values(), doubts)
 
     def expects(self, added: Iterable[Segment]) -> bool:
         """Whether these, and all else that was read since `settle`, leave the history as it is."""
         if not (self._history and self._routine):
             return False
         sightings = (sighting for _, sighting in self._sighted(added))
-        return self._routine.covers(self.state.facts, list(self._blind()), self.state.end, sightings)
+        return self._routine.covers(self.state.facts, self._blind_now(), self.state.end, sightings)
+
+    def _blind_now(self) -> list[Blind]:
+        return blind_stretches(self.source, self.state, self._being_read)
 
     @property
     def history(self) -> History:
         if self._history is None:
             sightings = list(self._sightings.values())
-            self._routine = None
-            self._history = History(self.state.facts, sightings, list(self._blind()), self.full_name, self.state.start)
+            self._routine, blind = None, blind_stretches(self.source, self.state, self.state.files)
+            self._history = History(self.state.facts, sightings, blind, self.full_name, self.state.start)
         return self._history
 
     def layout_number(self, shape: int, seq: int) -> int:
@@ -210,31 +214,6 @@ class Ledger:
             self._layout_numbers[layout] = len(self.state.layouts)
             self.state.layouts.append(layout)
         return self._layout_numbers[layout]
-
-    def _blind(self) -> Iterator[Blind]:
-        for earlier, later in pairwise(self.state.spans()):
-            first, last = (show_position(self.source, seq) for seq in (earlier.end, later.start))
-            cause = f"the log is missing between {first} and {last}"
-            yield Blind(earlier.end + 1, later.start, cause, "Capture the missing files, or whole copies of cut ones.")
-        for seq in self.state.facts.incidents:
-            yield Blind(seq, seq, "the server logged an incident: it lost changes that it should have logged", "")
-        for outcome in (outcome for outcome in self.state.outcomes if outcome.committed and not outcome.found):
-            seq, cause = seq_of(outcome.commit), "an XA transaction committed whose rows are in a file that is missing"
-            start = max(span.start for span in self.state.spans() if span.start <= seq)
-            yield Blind(seq, seq, cause, "Capture the earlier binlogs.", lambda name: True, older_than=start)
-        for number, file in self.state.files.items():
-            ends = sorted({0, *(edge for reading in file.readings for edge in (reading.start, reading.end))})
-            for start, end in pairwise(ends):
-                readings = [reading.selection for reading in file.readings if reading.start < end <= reading.end]
-                if EVERYTHING not in readings:
-                    yield Blind(
-                        seq_of(file_commit(number, start + 1)),
-                        end_of(file_commit(number, end)),
-                        "include or exclude left it out of a capture",
-                        "Capture those files again with this table included.",
-                        lambda name, readings=readings: not any(taken.takes(str(name)) for taken in readings),  # type: ignore[misc]
-                        frozenset(file.removals),
-                    )
 
     def describe(self) -> Source:
         """The source as queries see it. Tables that no capture selected are left out."""

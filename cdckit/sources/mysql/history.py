@@ -20,7 +20,10 @@ from cdckit.sources.mysql.statements import AlterTable, Unreadable
 GIVE_SCHEMA = "Capture again with schema=FILE (--schema), where FILE is the output of `mysqldump --no-data`"
 
 _TAKE_A_DUMP = "a dump made with `mysqldump --single-transaction --source-data=2`"
-_EARLIER_LOGS = f"Capture the earlier binlogs, back to its CREATE TABLE, or {_TAKE_A_DUMP}."
+_EARLIER_LOGS = (
+    'Capture the earlier binlogs (from a server, with since="earliest", --since earliest), back to its CREATE TABLE '
+    f"or as far as a snapshot can be undone; or capture {_TAKE_A_DUMP}."
+)
 _LATER_DUMP = f"For later states, capture {_TAKE_A_DUMP}."
 _FULL_METADATA = "Capture the log of its CREATE TABLE or a new snapshot, or log with binlog_row_metadata=FULL."
 _REMEDIES = {

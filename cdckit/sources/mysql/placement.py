@@ -38,11 +38,14 @@ class Placer:
 
     def place(self, lineage: Lineage, given: Sequence[GivenTable]) -> None:
         phases, first = lineage.phases, lineage.phases[0]
+        self._place_after_gaps(phases)
         if first.logged and (created := self._created(lineage, first.logged, given)):
             self._settle(phases, 0, created)
         for index, phase in enumerate(phases):
             if phase.kind == "snapshot" and phase.shape:
                 self._settle(phases, index, Known(phase.shape.definition()))
+            elif phase in self.known and index and phases[index - 1] not in self.known:
+                self.known |= self._spread(phases, index, self.known[phase])[0]
         for table in given:
             self._place_given(lineage, table)
         if lineage.maybe_created_by and (created := self._created(lineage, lineage.maybe_created_by, given)):
@@ -51,6 +54,16 @@ class Placer:
             for index, phase in enumerate(phases):
                 if phase not in self.known and phase.shape and phase.shape.named == named:
                     self._settle(phases, index, Known(phase.shape.definition(), None if named else UNNAMED))
+
+    def _place_after_gaps(self, phases: list[Phase]) -> None:
+        """DDL may lie in a gap, so after one a later snapshot knows better than anything earlier."""
+        stop = len(phases)
+        for start in reversed([index for index, phase in enumerate(phases) if phase.kind == "gap"]):
+            later = next((index for index in range(start, stop) if phases[index].kind == "snapshot"), None)
+            if later and (shape := phases[later].shape):
+                placement = self._spread(phases[start:], later - start, Known(shape.definition()))[0]
+                self.known |= {phase: known for phase, known in placement.items() if not known.problem}
+            stop = start
 
     def _created(self, lineage: Lineage, logged: LoggedStatement, given: Sequence[GivenTable]) -> Known | None:
         statement = logged.statement

@@ -48,6 +48,8 @@ def after_failover(session: Session, source: Source, state: State, server: Serve
     # MariaDB's GTIDs name a server only by its id, which it cannot share with its replica.
     if (mariadb and server.contact.server_id == server_id_of(source, state)) or not ours & server.applied():
         return None
+    if not go_by_gtids(state, server):
+        return None
     lost = _wait_for(ours, session, server)
     shared, numbers = ours - lost, list(server.files())
     found = next((number for number in numbers[::-1] if shared - server.head(number).earlier), None)
@@ -78,6 +80,12 @@ def after_failover(session: Session, source: Source, state: State, server: Serve
 
 def _with_gap(origin: str, cause: str) -> str:
     return f"{origin}, but {cause}. That is recorded as a gap, and the tables get a new snapshot."
+
+
+def go_by_gtids(state: State, server: Server) -> bool:
+    """A transaction without one could not be found again, nor missed."""
+    last = next((file.last_gtid for _, file in sorted(state.files.items())[::-1] if file.last_gtid), "-")
+    return not last.isdigit() and (server.dialect.mariadb or server.ask("SELECT @@global.gtid_mode")[0][0] == "ON")
 
 
 def server_id_of(source: Source, state: State) -> int:

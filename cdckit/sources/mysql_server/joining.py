@@ -11,7 +11,7 @@ from cdckit.sources.binlog.state import State
 from cdckit.sources.live.session import Session
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql_server.connection import quoted
-from cdckit.sources.mysql_server.failover import Entry, after_failover, at_mark, server_id_of
+from cdckit.sources.mysql_server.failover import Entry, after_failover, at_mark, go_by_gtids, server_id_of
 from cdckit.sources.mysql_server.server import Server
 
 _GAP = "That is recorded as a gap, and the tables get a new snapshot."
@@ -65,8 +65,12 @@ def on_same_server(source: Source, state: State, server: Server, files: dict[int
     last, end = max(ours), show_position(source, state.end)
     shared = sorted(ours.keys() & files.keys()) if log.log_name == server.log_name else []
     certain = bool(contact and contact.uuid)
-    if shared and not certain and not ours[shared[0]].matches(server.head(shared[0]).log):
-        return None
+    if shared and not certain:
+        file, theirs = ours[shared[0]], server.head(shared[0]).log
+        # A file too short for the fingerprint is matched only by the second in which it was opened.
+        short = len(theirs.head) < file.fingerprint_length
+        if not file.matches(theirs) or (short and theirs.format.server_id != server_id_of(source, state)):
+            return None
     if last in shared and ours[last].matches(server.head(last).log) and ours[last].end_for() <= files[last]:
         return Entry(last)
     if not shared and log.log_name == server.log_name and min(files) > last:
@@ -76,7 +80,7 @@ def on_same_server(source: Source, state: State, server: Server, files: dict[int
         if certain or (later and head.log.format.server_id == server_id_of(source, state)):
             if head.log.number == last + 1 and ours[last].closed:
                 return Entry(head.log.number)
-            if later and state.gtids and not head.earlier - state.gtids and _has_only_gtids(server):
+            if later and state.gtids and not head.earlier - state.gtids and go_by_gtids(state, server):
                 return Entry(head.log.number, unbroken=True)
             news = f"The server has purged its log from {end} up to {head.log.name}.{head.log.number:06d}. {_GAP}"
             return Entry(head.log.number, gtids=GtidSet(), news=news)
@@ -86,11 +90,6 @@ def on_same_server(source: Source, state: State, server: Server, files: dict[int
     if server.head(min(files)).log.format.time * 1_000_000 > ours[last].reached:
         return Entry(min(files), new_log=True, gtids=GtidSet(), news=news)
     return at_mark(server.mark(), news)
-
-
-def _has_only_gtids(server: Server) -> bool:
-    """Transactions without them would leave no trace in the head of a later file."""
-    return server.dialect.mariadb or server.ask("SELECT @@global.gtid_mode")[0][0] == "ON"
 
 
 def _after_dump(state: State, server: Server, files: dict[int, int]) -> Entry | None:
