@@ -54,7 +54,7 @@ def test_other_files_are_not_dumps(saved):
 def test_same_rows_in_any_form_and_block_size(saved, monkeypatch, change, block):
     expected = rows(saved(DUMP))
     monkeypatch.setattr(reader, "BLOCK", block)
-    monkeypatch.setattr(scanning, "_MOST_CELLS", block)
+    monkeypatch.setattr(scanning, "MOST_CELLS", block)
     file, counts = saved(change(DUMP)), []
     assert is_dump(file)
     assert read_position(file).offset == 2146
