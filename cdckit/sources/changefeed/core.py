@@ -154,7 +154,7 @@ class _Follower:
             emptied = {watch.table for watch in watches if watch.gap}
             for rows in filter(None, batches):
                 found = self._decoded(rows)
-                shapes = {(each.table, each.shape) for each in found if isinstance(each, Messages)}
+                shapes = {(name, each.shape) for each in found if isinstance(each, Messages) for name in each.tables}
                 undefined |= {table for table, _ in shapes - self._shapes}
                 emptied -= {table for table, _ in shapes}
                 self._shapes |= shapes

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from cdckit.model.jit import Ints
 from cdckit.model.timeline import RANKS
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import EVERY, arrow, grouped, is_one_of, numbers, taken
+from cdckit.sources.feeds.arrays import EVERY, arrow, combined, distinct_of, grouped, is_one_of, numbers, taken
 from cdckit.sources.feeds.codecs import Codec, Form
-from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Ordering, Progress, Shape
+from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Ordering, Owner, Progress, Shape
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
-from cdckit.sources.feeds.records import Channel, Records, kafka_topic, key_members
+from cdckit.sources.feeds.records import Channel, Labels, Records, kafka_topic, key_members, key_outlines
 from cdckit.sources.options import Options
 
 TIMED = Feed(ms.CHANGEFEED, "a changefeed", Dialect.COCKROACH, Ordering.HLC)
@@ -83,6 +84,7 @@ def _hlc(times: Json) -> tuple[Ints, Ints]:
     return wall, logical
 
 
+@lru_cache(maxsize=4096)
 def table_and_family(topic: str) -> tuple[str, str | None]:
     """A table's name has one part or three, so a second or a fourth is a family."""
     if "+" in topic:
@@ -112,38 +114,49 @@ def _by_table(
     image.require((image.kinds == tp.OBJECT) | ~image.valued, "its row is not a JSON object")
     time = metadata["updated"].otherwise(source["ts_hlc"]).otherwise(metadata["mvcc_timestamp"])
     time = time.otherwise(source["mvcc_timestamp"])
-    codes = (
-        metadata.digests(["topic"])
-        + source.digests([*_HOME, "table_name"])
-        + 4 * records.channels.codes
-        + 2 * image.valued
-        + time.valued
-    )
-    if records.schema is not None:
-        codes += records.schema.starts << 32
+    owners, families = _owners(records, metadata, source, options)
+    keys, before = metadata["key"], metadata["before"]
+    codes = 2 * image.valued + time.valued + (0 if records.schema is None else records.schema.starts << 32)
+    if len(owners.values) > 1:  # tables whose messages look alike are read together, as there may be hundreds
+        sorts = [
+            hash(f) if options.selection.takes(o.table) else -1 for o, f in zip(owners.values, families, strict=True)
+        ]
+        looks = image.otherwise(before).outlines(), key_outlines(keys), key_outlines(records.key)
+        codes = combined(codes, np.array(sorts)[owners.codes], *looks, source.digests(["primary_keys"]))
     order, stretches = grouped(codes)
     fields, timed = taken(_placed(records, metadata, image, time, wrapped), order), time.valued[order]
-    records, image, keys = records[order], image[order], metadata["key"][order]
-    metadata, source = metadata.of(order, ("topic", "before")), source.of(order, (*_HOME, "table_name", "primary_keys"))
+    records, image, keys, before, owners = records[order], image[order], keys[order], before[order], owners[order]
+    stated = source["primary_keys"][order]
     for rows in stretches:
         first = rows.start or 0
-        channel = records.channels.values[records.channels.codes[first]]
-        named = _named(metadata["topic"].load(first), channel, source["table_name"].load(first), options)
-        if named is None:
-            remedy = "Give its name as table='...' (--table), or as 'table+family' for one family's topic."
-            raise Malformed("this message does not name its table", records.value.arrivals[first], remedy)
-        if not options.selection.takes(named[0]):
+        if not options.selection.takes(owners.values[owners.codes[first]].table):
             continue
-        home = ".".join(str(part) for name in _HOME if (part := source[name].load(first)) is not None)
         group, own, has_row = records[rows], taken(fields, rows), bool(image.valued[first])
         for inner, columns in image[rows].groups():
             columns.pop(_METADATA, None)
-            part, before = group[inner], metadata["before"][rows][inner]
+            part, sent, theirs = group[inner], keys[rows][inner], owners[rows][inner].used()
             feed, row = TIMED if timed[first] else UNTIMED, columns if has_row else None
-            messages, columns = _messages(feed, part, taken(own, inner), before, row, *named)
-            messages.home, sent = home, keys[rows][inner]
-            stated = source["primary_keys"].load(first) or ()
-            yield _with_key(messages, sent if sent.valued.all() else part.key, stated, columns, channel)
+            family = families[owners.codes[first]]
+            messages, columns = _messages(feed, part, taken(own, inner), before[rows][inner], row, theirs, family)
+            yield _with_key(messages, sent if sent.valued.all() else part.key, stated.load(first) or (), columns)
+
+
+def _owners(
+    records: Records, metadata: Members, source: Members, options: Options
+) -> tuple[Labels[Owner], list[str | None]]:
+    """With the family of each."""
+    about = (*_HOME, "table_name")
+    codes, firsts = distinct_of(metadata.digests(["topic"]) + source.digests(about) + records.channels.codes)
+    texts = metadata["topic"].loads(firsts), *(source[name].loads(firsts) for name in about if source)
+    owners, families = list[Owner](), list[str | None]()
+    for channel, topic, *place in zip(records.channels.codes[firsts].tolist(), *texts, strict=True):
+        channel = records.channels.values[channel]
+        if (named := _named(topic, channel, place and place.pop(), options)) is None:
+            remedy = "Give its name as table='...' (--table), or as 'table+family' for one family's topic."
+            raise Malformed("this message does not name its table", records.value.arrivals[firsts[len(owners)]], remedy)
+        owners.append(Owner(named[0], channel, ".".join(str(part) for part in place if part is not None)))
+        families.append(named[1])
+    return Labels(codes, owners), families
 
 
 def _placed(records: Records, metadata: Members, image: Json, time: Json, wrapped: bool) -> dict[str, pa.Array]:
@@ -180,7 +193,7 @@ def _messages(
     fields: dict[str, pa.Array],
     before: Json,
     row: Members | None,
-    table: str,
+    owners: Labels[Owner],
     family: str | None,
 ) -> tuple[Messages, Members]:
     """With their columns, which for deletes are those of the old row."""
@@ -191,18 +204,32 @@ def _messages(
         fields[ms.RESENT] = arrow((before.valued & differs).astype(np.int8))
     fields[ms.ROW] = arrow(np.full(len(actions), zlib.crc32((family or "").encode())))
     types = records.from_schema(_connect_types)
-    messages = Messages(feed, table, Shape(tuple((name, types.get(name)) for name in columns), family), fields, [])
+    shape = Shape(tuple((name, types.get(name)) for name in columns), family)
+    messages = Messages.of(feed, owners, shape, fields)
     messages.add_cells(columns, {} if row is None else old, ~is_one_of(actions, ms.DELETE, ms.ERASE))
     return messages, columns or old
 
 
-def _with_key(messages: Messages, keys: Json, stated: Sequence[str], columns: Members, channel: Channel) -> Messages:
-    names, parts = _key(keys, stated)
-    cells = {ms.key_part(index): part for index, part in enumerate(parts)}
-    messages.add_cells(cells, {}, np.zeros(len(keys), np.bool_))
-    matches = [_mirrors(columns, part) for part in parts]
-    shape = structs.replace(messages.shape, key_parts=len(parts))
-    return replace(messages, shape=shape, channels=[channel], key=names, key_matches=matches)
+def _with_key(messages: Messages, keys: Json, stated: Sequence[str], columns: Members) -> Messages:
+    messages.key, parts = _key(keys, stated)
+    messages.add_cells(
+        {ms.key_part(index): part for index, part in enumerate(parts)}, {}, np.zeros(len(keys), np.bool_)
+    )
+    messages.shape = structs.replace(messages.shape, key_parts=len(parts))
+    if owners := messages.owners:
+        matches = zip(owners.values, *(_mirrors_by_owner(columns, part, owners) for part in parts), strict=True)
+        messages.owners = Labels(owners.codes, [Owner(o.table, o.channel, o.home, tuple(each)) for o, *each in matches])
+    else:
+        messages.key_matches = [_mirrors(columns, part) for part in parts]
+    return messages
+
+
+def _mirrors_by_owner(columns: Members, part: Json, owners: Labels[Owner]) -> list[frozenset[str]]:
+    found = [frozenset[str]()] * len(owners.values)
+    for name, cells in columns.items():
+        if not (differs := ~cells.equals(part) & cells.sent).all():
+            found = [old if no else old | {name} for old, no in zip(found, owners.any(differs).tolist(), strict=True)]
+    return found
 
 
 def _mirrors(columns: Members, part: Json) -> set[str]:

@@ -13,10 +13,22 @@ from cdckit.sources.debezium.positions import Places, feed_of, micros_in, places
 from cdckit.sources.debezium.types import shape_of
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import EVERY, Mask, Rows, arrow, grouped, groups_of, numbers, taken, within
-from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Notice, Ordering, Progress, Snapshot
-from cdckit.sources.feeds.nodes import Malformed, Members
-from cdckit.sources.feeds.records import Records, key_members
+from cdckit.sources.feeds.arrays import (
+    EVERY,
+    Mask,
+    Rows,
+    arrow,
+    combined,
+    distinct_of,
+    grouped,
+    groups_of,
+    numbers,
+    taken,
+    within,
+)
+from cdckit.sources.feeds.messages import Dialect, Feed, Finding, Messages, Notice, Ordering, Owner, Progress, Snapshot
+from cdckit.sources.feeds.nodes import Json, Malformed, Members
+from cdckit.sources.feeds.records import Labels, Records, key_members, key_outlines
 from cdckit.sources.options import Options
 
 _TRUNCATE, _NO_ROW, _ODD = -1, -2, -3
@@ -29,6 +41,7 @@ _MARKERS = {
     "true": _SCANNED,
     "incremental": _INCREMENTAL,
 }
+_FEW_TABLES = 4
 _OF_FEED, _OF_TABLE = ("connector", "name", "version", "file"), ("db", "schema", "table")
 
 
@@ -66,9 +79,12 @@ def read(records: Records, members: Members, options: Options) -> Iterator[Findi
             yield from _of_one_feed(records[part], envelope.of(part), source.of(inner), is_flat, options)
 
 
+def _home(source: Members, feed: Feed) -> Json:
+    return source["db" if feed.dialect == Dialect.MYSQL or "schema" not in source else "schema"]
+
+
 def _table_name(records: Records, source: Members, feed: Feed, options: Options) -> str:
-    owner = source["db" if feed.dialect == Dialect.MYSQL or "schema" not in source else "schema"].load()
-    table = source["table"].load()
+    owner, table = _home(source, feed).load(), source["table"].load()
     if owner and table:
         return f"{owner}.{table}"
     schema = records.schema.load() if records.schema is not None else None
@@ -110,6 +126,13 @@ def _of_one_feed(
     }
     keyless = scanned & ~records.key.valued
     codes = source.digests(_OF_TABLE) + records.channels.codes
+    owners, shares = None, np.zeros(len(records), np.bool_)
+    if not is_flat and records.schema is None and (owners := _many_owners(records, source, codes, feed)):
+        before, after = envelope["before"], envelope["after"]
+        taking = np.array([options.selection.takes(owner.table) for owner in owners.values])[owners.codes]
+        shares = taking & (actions >= 0) & ~scanned & ~before.nests() & ~after.nests()
+        looks = after.where(actions != ms.DELETE, before).outlines()
+        codes = np.where(shares, combined(looks, key_outlines(records.key)), codes)
     order, stretches = grouped(codes if records.schema is None else codes + (records.schema.starts << 32))
     fields, rows_in_order = taken(fields, order), np.arange(len(records))[order]
     records, images, named = records[order], envelope.of(order, ("before", "after")), source.of(order, _OF_TABLE)
@@ -128,19 +151,32 @@ def _of_one_feed(
         own = taken(fields, stretch)
         if events.places is not None and keyless[rows].any():
             own[ms.RECEIPT] = arrow(events.places, valid=(events.places >= 0) & keyless[rows])
-        for part, messages in _changes(feed, table, events, images.of(stretch), own, is_flat):
+        theirs = Labels(np.zeros(len(rows), np.int64), [Owner(table, events.channels.values[events.channels.codes[0]])])
+        theirs = owners[rows] if owners and shares[rows[0]] else theirs
+        for part, messages in _changes(feed, theirs, events, images.of(stretch), own, is_flat):
             messages.snapshots = _snapshots(places, rows[part], scanned, markers, emitted) if has_scans else {}
             messages.traits |= traits
             yield messages
 
 
+def _many_owners(records: Records, source: Members, codes: Ints, feed: Feed) -> Labels[Owner] | None:
+    """The events' tables, if there are enough to gain by reading alike ones together, and the events name them."""
+    codes, firsts = distinct_of(codes)
+    if len(firsts) <= _FEW_TABLES:
+        return None
+    names = list(zip(_home(source, feed).loads(firsts), source["table"].loads(firsts), strict=True))
+    channels = (records.channels.values[code] for code in records.channels.codes[firsts].tolist())
+    owners = [Owner(f"{home}.{table}", channel) for (home, table), channel in zip(names, channels, strict=True)]
+    return Labels(codes, owners) if all(map(all, names)) else None
+
+
 def _changes(
-    feed: Feed, table: str, records: Records, envelope: Members, fields: dict[str, pa.Array], is_flat: bool
+    feed: Feed, owners: Labels[Owner], records: Records, envelope: Members, fields: dict[str, pa.Array], is_flat: bool
 ) -> Iterator[tuple[Rows, Messages]]:
-    actions, channel = numbers(fields[ms.ACTION]), records.channels.values[records.channels.codes[0]]
+    actions = numbers(fields[ms.ACTION])
     for rows, row in _rows(records, envelope, actions, is_flat):
         shape = records.from_schema(partial(shape_of, list(row), feed.dialect))
-        messages = Messages(feed, table, shape, taken(fields, rows), [channel])
+        messages = Messages.of(feed, owners[rows].used(), shape, taken(fields, rows))
         add_images(messages, row, envelope["before"][rows].where(actions[rows] == ms.UPDATE).members(), actions[rows])
         keys = records.key[rows]
         if np.count_nonzero(keys.nodes) and (keys.kinds == tp.OBJECT).any():

@@ -38,7 +38,7 @@ def add_images(messages: Messages, row: Members, before: Members, actions: Ints)
     new, old, had_cells = dict(row), dict(before), False
     if old and messages.shape.columns and row.keys() <= old.keys():
         whole_rows = Json.stacked([before[name] for name in row]).sent.reshape(len(row), -1).all(axis=0)
-        messages.traits |= {ms.FULL_BEFORE} if whole_rows.any() else set()
+        messages.add_trait(ms.FULL_BEFORE, np.asarray(whole_rows))
     if not (_is_plain(row) and _is_plain(before)):
         (new, had_cells), (old, _) = _without_wrappers(row), _without_wrappers(before)
         if had_cells and any((value.kinds == tp.NULL).any() for value in row.values()):

@@ -104,6 +104,21 @@ def grouped(codes: Ints) -> tuple[Rows, list[slice]]:
     return order, [slice(*bounds) for bounds in pairwise([0, *np.cumsum(np.bincount(dense)).tolist()])]
 
 
+def distinct_of(codes: Ints) -> tuple[Ints, Ints]:
+    """The codes numbered from 0 in the order in which they first appear, and the row at which each does."""
+    if not np.count_nonzero(codes != codes[:1]):
+        return np.zeros(len(codes), np.int64), np.arange(min(len(codes), 1))
+    dense = numbers(arrow(codes).dictionary_encode().indices).astype(np.int64)
+    return dense, np.flatnonzero(starts_of(np.maximum.accumulate(dense)))
+
+
+def combined(first: Ints, *others: Ints | Mask) -> Ints:
+    """One code for each row's several."""
+    for other in others:
+        first = first * -0x61C8864680B583EB + other
+    return first
+
+
 def taken(fields: Mapping[str, pa.Array], rows: Rows) -> dict[str, pa.Array]:
     if rows is EVERY:
         return dict(fields)

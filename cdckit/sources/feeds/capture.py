@@ -4,7 +4,7 @@ The first pass cuts the input into cells of JSON text and notes what they show. 
 versions decided, so none depends on a sample. The second pass decodes, sorts and merges each table.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -32,6 +32,7 @@ from cdckit.sources.feeds.messages import (
     Watch,
 )
 from cdckit.sources.feeds.nodes import Malformed
+from cdckit.sources.feeds.pooling import Pool
 from cdckit.sources.feeds.readings import Librarian
 from cdckit.sources.feeds.source import FeedSource
 from cdckit.sources.feeds.spool import Held, Spool
@@ -121,34 +122,33 @@ class FeedCapture:
     def _gather(self, jobs: Iterable[inputs.Job], spool: Spool, summary: Summary) -> None:
         heartbeats, empty_values = list(self.librarian.shelf.heartbeats), list[tuple[Messages, Held]]()
         strays: list[tuple[Messages, Held]] = []
-        for findings in spool.in_order(partial(_held, job, spool) for job in jobs):
-            for finding, held in findings:
-                match finding:
-                    case Messages(flattened.STRAY) if held:
-                        strays.append((finding, held))
-                    case Messages() if held:
-                        self._tables.add(finding.table)
-                        if finding.unplaced and finding.feed == UNTIMED:
-                            empty_values.append((finding, held))
-                        else:
-                            self._source(finding.feed).add(finding, held)
-                    case Notice():
-                        self._source(finding.feed).add_notice(finding)
-                    case Watch():
-                        self._tables.add(finding.table)
-                        self._source(finding.feed).watch(finding)
-                    case Backlog(topics, channels):
-                        for known, source in self._sources.items():
-                            backlog = [*(each for each in source.facts.backlog if each.topic not in topics), *channels]
-                            if backlog != source.facts.backlog:
-                                self._source(known).facts.backlog = backlog
-                    case Loss():
-                        for known in self._sources:
-                            self._source(known).facts.add_loss(finding)
-                    case Progress(None):
-                        heartbeats += [finding.micros] * (finding.micros >= 0)
-                    case Progress(Feed() as feed):
-                        self._source(feed).facts.add_progress(finding)
+        for finding, held in _findings(jobs, spool):
+            match finding:
+                case Messages(flattened.STRAY) if held:
+                    strays.append((finding, held))
+                case Messages() if held:
+                    self._tables.add(finding.table)
+                    if finding.unplaced and finding.feed == UNTIMED:
+                        empty_values.append((finding, held))
+                    else:
+                        self._source(finding.feed).add(finding, held)
+                case Notice():
+                    self._source(finding.feed).add_notice(finding)
+                case Watch():
+                    self._tables.add(finding.table)
+                    self._source(finding.feed).watch(finding)
+                case Backlog(topics, channels):
+                    for known, source in self._sources.items():
+                        backlog = [*(each for each in source.facts.backlog if each.topic not in topics), *channels]
+                        if backlog != source.facts.backlog:
+                            self._source(known).facts.backlog = backlog
+                case Loss():
+                    for known in self._sources:
+                        self._source(known).facts.add_loss(finding)
+                case Progress(None):
+                    heartbeats += [finding.micros] * (finding.micros >= 0)
+                case Progress(Feed() as feed):
+                    self._source(feed).facts.add_progress(finding)
         for messages, held in empty_values:  # these have no timestamp even where the table's other messages do
             timed = TIMED in self._sources and messages.table in self._sources[TIMED].facts.tables
             self._source(TIMED if timed else UNTIMED).add(messages, held)
@@ -186,10 +186,24 @@ class FeedCapture:
         return bool(fitting)
 
 
+def _findings(jobs: Iterable[inputs.Job], spool: Spool) -> Iterator[tuple[Finding, Held | None]]:
+    """Any messages are of one table, and come with their rows."""
+    pool = Pool(spool)
+    for findings in spool.in_order(partial(_held, job, spool) for job in jobs):
+        for finding, held in findings:
+            if isinstance(finding, Messages) and finding.owners:
+                yield from pool.add(finding, finding.owners)
+                continue
+            if isinstance(finding, Watch | Loss):  # these go by the messages before them
+                yield from pool.drain()
+            yield finding, held
+    yield from pool.drain()
+
+
 def _held(job: inputs.Job, spool: Spool) -> list[tuple[Finding, Held | None]]:
     found: list[tuple[Finding, Held | None]] = []
     for finding in job():
-        if isinstance(finding, Messages):
+        if isinstance(finding, Messages) and not finding.owners:
             fields, finding.fields = finding.fields, {}
             found.append((finding, Held(spool, pa.table(fields))))
         else:

@@ -1,5 +1,8 @@
 """The type of a column that nothing describes, from every value that it has had. No value is ever rounded."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
@@ -99,13 +102,12 @@ def _survey(data: Bytes, offsets: Ints, doubtful: Ints) -> tuple[int, int, int]:
     return kinds, most_whole, most_scale
 
 
-def sightings_of(literals: pa.Array, columns: int = 1) -> list[Sightings]:
-    """Of so many columns, which lie end to end."""
+def sightings_of(literals: pa.Array, bounds: Sequence[int]) -> list[Sightings]:
+    """Of the columns that lie end to end, between these bounds."""
     (data, offsets), doubtful = from_strings(literals), np.zeros(len(literals), np.int64)
-    starts = range(0, len(literals), rows := len(literals) // columns)
-    found = [Sightings(*_survey(data, offsets[at : at + rows + 1], doubtful[at : at + rows])) for at in starts]
-    for column, at in enumerate(starts) if np.count_nonzero(doubtful) else ():
-        long = at + np.flatnonzero(doubtful[at : at + rows])
+    found = [Sightings(*_survey(data, offsets[at : end + 1], doubtful[at:end])) for at, end in pairwise(bounds)]
+    for column, (at, end) in enumerate(pairwise(bounds)) if np.count_nonzero(doubtful) else ():
+        long = at + np.flatnonzero(doubtful[at:end])
         if len(long) and not found[column].kinds & (_BEYOND_DOUBLE | _TEXT):
             doubles = codecs.unquoted(literals.take(arrow(long))).cast(pa.float64()).cast(pa.large_string())
             _survey(*from_strings(doubles), kept := np.zeros(len(long), np.int64))

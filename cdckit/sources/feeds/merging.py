@@ -81,11 +81,8 @@ def merge(
         parts = [(low, high) for low, high in pairwise(bounds) if low <= last and first < high]
         for rows in spool.in_order(partial(arranged, *part) for part in parts):
             if rows is not None:
-                commits = numbers(rows[COMMIT])
-                is_hlc = conformer.feed.ordering == Ordering.HLC
-                lanes = numbers(rows[ms.ORDER]) if is_hlc else (commits == stage.commit) * stage.lane
-                steps = _steps(commits, lanes, previous)
-                previous = int(commits[-1]), int(steps[-1])
+                steps = steps_of(rows, stage, conformer, previous)
+                previous = int(numbers(rows[COMMIT])[-1]), int(steps[-1])
                 yield partial(write, rows, steps)
 
     segments = list(spool.in_order(writes()))
@@ -106,9 +103,11 @@ def _bounds(batches: Sequence[Sorted]) -> Iterator[_Key]:
         size += weight
 
 
-def _steps(commits: Ints, lanes: Ints, previous: tuple[int, int]) -> Ints:
+def steps_of(ordered: pa.Table, stage: Stage, conformer: Conformer, previous: tuple[int, int]) -> Ints:
     """Rank the rows of each commit and lane from 1, going on from the part before."""
-    rows = np.arange(len(commits))
+    commits, rows = numbers(ordered[COMMIT]), np.arange(len(ordered))
+    is_hlc = conformer.feed.ordering == Ordering.HLC
+    lanes = numbers(ordered[ms.ORDER]) if is_hlc else (commits == stage.commit) * stage.lane
     firsts = np.maximum.accumulate(np.where(starts_of(commits, lanes), rows, 0))
     steps: Ints = lanes * RANKS + rows - firsts + 1
     if (commits[0], lanes[0]) == (previous[0], previous[1] // RANKS):

@@ -16,7 +16,7 @@ from cdckit.sources.feeds.codecs import Codec
 from cdckit.sources.feeds.declared import Declared
 from cdckit.sources.feeds.inference import Sightings, sightings_of
 from cdckit.sources.feeds.nodes import Json
-from cdckit.sources.feeds.records import Channel
+from cdckit.sources.feeds.records import Channel, Labels
 
 CHANGEFEED, DEBEZIUM = "changefeed", "debezium"
 
@@ -180,6 +180,16 @@ def key_part(index: int) -> str:
     return f"_key_{index + 1}"
 
 
+class Owner(NamedTuple):
+    """A table's part in messages that it shares. The fields are as in `Messages`."""
+
+    table: str
+    channel: Channel
+    home: str = ""
+    key_matches: tuple[frozenset[str], ...] = ()
+    traits: tuple[str, ...] = ()
+
+
 @dataclass
 class Messages:
     """Messages of one table and shape, with what they show of the table."""
@@ -196,6 +206,30 @@ class Messages:
     traits: set[str] = field(default_factory=set)
     unplaced: bool = False  # deletes that have a key and nothing else
     home: str = ""  # the table's database and schema, where its name may leave them out
+    owners: Labels[Owner] | None = None  # if they are of several tables, which `pooling` takes apart
+
+    @classmethod
+    def of(cls, feed: Feed, owners: Labels[Owner], shape: Shape, fields: dict[str, pa.Array]) -> "Messages":
+        first = owners.values[0]
+        shared = owners if len(owners.values) > 1 else None
+        return cls(feed, first.table, shape, fields, [first.channel], home=first.home, owners=shared)
+
+    @property
+    def tables(self) -> list[str]:
+        return [owner.table for owner in self.owners.values] if self.owners else [self.table]
+
+    def add_trait(self, trait: str, shown: Mask) -> None:
+        """To the tables of these rows."""
+        if owners := self.owners:
+            marked = zip(owners.values, owners.any(shown).tolist(), strict=True)
+            self.owners = Labels(owners.codes, [o._replace(traits=(*o.traits, trait)) if m else o for o, m in marked])
+        elif shown.any():
+            self.traits.add(trait)
+
+    def _sight(self, names: list[str], literals: pa.Array) -> None:
+        bounds = () if self.owners else range(0, len(literals) + 1, len(literals) // len(names))
+        for name, seen in zip(names, sightings_of(literals, bounds), strict=False):
+            self.sightings[name] = self.sightings[name] | seen if name in self.sightings else seen
 
     def add_cells(self, new: Mapping[str, Json], old: Mapping[str, Json], replaces: Mask) -> None:
         """`replaces` marks the messages whose row may have had other values."""
@@ -211,7 +245,7 @@ class Messages:
         rows, sent = len(replaces), values.sent
         states = np.concatenate([np.where(replaces, np.uint8(ASSIGNED), np.uint8(SAME))] * len(names))
         literals = values.literals()
-        self.sightings.update(zip(names, sightings_of(literals, len(names)), strict=True))
+        self._sight(names, literals)
         if olds is not None:
             compared = olds.sent & sent
             changed = compared & ~values.equals(olds)
@@ -219,11 +253,9 @@ class Messages:
             if columns := np.flatnonzero(changed.reshape(-1, rows).any(axis=1)).tolist():
                 old_nodes = np.where(changed, olds.nodes, 0).reshape(-1, rows)[columns].reshape(-1)
                 old_literals = Json(olds.data, olds.tape, old_nodes, olds.arrivals[: len(old_nodes)]).literals()
-                for at, (column, seen) in enumerate(
-                    zip(columns, sightings_of(old_literals, len(columns)), strict=True)
-                ):
+                self._sight([names[column] for column in columns], old_literals)
+                for at, column in enumerate(columns):
                     self.fields[cell_fields(names[column])[2]] = old_literals.slice(at * rows, rows)
-                    self.sightings[names[column]] |= seen
         states[~sent] = ABSENT
         all_states = arrow(states)
         for at, (value, state, _) in enumerate(map(cell_fields, names)):

@@ -48,6 +48,7 @@ class Json:
     nodes: Ints
     arrivals: Ints  # of the records that the values belong to
     _found: tuple[Ints, Ints, Bytes] | None = None
+    _survey: tuple[Ints, Ints] | None = None
 
     @classmethod
     def parse(cls, texts: pa.Array, arrivals: Ints) -> "Json":
@@ -134,9 +135,22 @@ class Json:
             raise Malformed(problem, self.arrivals[np.argmin(sound)])
 
     def _surveyed(self) -> tuple[Ints, Ints]:
-        counts, patterns = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
-        survey(self.data, self.tape, self.nodes, counts, patterns)
-        return counts, patterns
+        if self._survey is None:
+            self._survey = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
+            survey(self.data, self.tape, self.nodes, *self._survey)
+        return self._survey
+
+    def outlines(self) -> Ints:
+        """Equal for objects with the same member names, and for arrays of one length."""
+        if not self.nodes.any():
+            return self.nodes
+        counts, patterns = self.where(self.kinds >= tp.ARRAY)._surveyed()
+        return counts + patterns
+
+    def nests(self) -> Mask:
+        """The objects that have an object or an array with something in it."""
+        objects = self.where(self.kinds == tp.OBJECT)
+        return np.asarray(self.tape[objects.nodes, tp.NEXT] - objects.nodes - 1 > objects._surveyed()[0])
 
     def groups(self) -> Iterator[tuple[Rows, "Members"]]:
         """The rows that have the same member names, with those members. Only objects have any."""
@@ -211,6 +225,10 @@ class Json:
     def load(self, row: int = 0) -> Any:
         """One value as Python's, for the few that describe others. It is shared, so leave it unchanged."""
         return _load(self.text(row))
+
+    def loads(self, rows: Ints) -> list[Any]:
+        text = self.data.data
+        return [_load(bytes(text[start:end])) for start, end in self.tape[self.nodes[rows], START : tp.NEXT].tolist()]
 
     def text(self, row: int = 0) -> bytes:
         _, _, start, end, _, _ = self.tape[self.nodes[row]].tolist()

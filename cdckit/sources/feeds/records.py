@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import tape as tp
-from cdckit.sources.feeds.arrays import Rows, groups_of, numbers, whole
+from cdckit.sources.feeds.arrays import Mask, Rows, distinct_of, groups_of, numbers, whole
 from cdckit.sources.feeds.nodes import Json, Malformed, Members
 
 FILE_BITS = 36  # an arrival is the number of a stretch of input, above this many bits of offset in its file
@@ -31,6 +31,15 @@ class Labels(Generic[_Label]):
 
     def groups(self) -> Iterator[tuple[Rows, _Label]]:
         return ((rows, self.values[self.codes[rows][0]]) for rows in groups_of(self.codes))
+
+    def used(self) -> "Labels[_Label]":
+        """Without the values that no row has."""
+        codes, firsts = distinct_of(self.codes)
+        return Labels(codes, [self.values[code] for code in self.codes[firsts].tolist()])
+
+    def any(self, rows: Mask) -> Mask:
+        """For each value, whether one of these rows has it."""
+        return np.bincount(self.codes[rows], minlength=len(self.values)) > 0
 
 
 class Channel(NamedTuple):
@@ -121,6 +130,13 @@ def key_members(keys: Json) -> Members:
     if not {"schema", "payload"} <= members.keys():
         return members
     return members["payload"].where(members["payload"].kinds == tp.OBJECT, keys).members()
+
+
+def key_outlines(keys: Json) -> Ints:
+    objects = keys.kinds == tp.OBJECT
+    if not objects.any():
+        return keys.outlines()
+    return key_members(keys.where(objects)).parent.where(objects, keys).outlines()
 
 
 def kafka_topic(topic: str) -> str:

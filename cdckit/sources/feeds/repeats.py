@@ -21,9 +21,10 @@ POSITION = (COMMIT, ms.ORDER, ms.TIE)  # what a batch may be cut between
 _ONE_DELIVERY = 100_000  # microseconds; equal events sent further apart than this are one event and its repeat
 
 
-def arrange(rows: pa.Table, conformer: Conformer) -> pa.Table:
+def arrange(rows: pa.Table, conformer: Conformer, *apart: str) -> pa.Table:
+    """Rows that differ in the fields `apart` have nothing to do with each other."""
     feed, layout = conformer.feed, conformer.layout
-    keys = [numbers(rows[name]) for name in (*POSITION, ms.ROW)]
+    keys = [numbers(rows[name]) for name in (*apart, *POSITION, ms.ROW)]
     order = sort_order(keys)
     keys = keys if order is None else [key[order] for key in keys]
     slots = starts_of(*keys)
@@ -35,7 +36,7 @@ def arrange(rows: pa.Table, conformer: Conformer) -> pa.Table:
             widest = sort_order([np.cumsum(slots), -widths])
             order = (order if widest is None else order[widest])[slots]
         else:
-            order = _settle(rows, order, slots, np.cumsum(starts_of(*keys[:2])), feed, layout)
+            order = _settle(rows, order, slots, np.cumsum(starts_of(*keys[:-2])), feed, layout)
     return rows if order is None else rows.take(arrow(order))
 
 

@@ -17,6 +17,7 @@ from cdckit.sources.debezium.types import declared_by_mysql
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds import placing
 from cdckit.sources.feeds.appending import Stored
+from cdckit.sources.feeds.cohorts import cohorts, store_all
 from cdckit.sources.feeds.create_table import read_tables
 from cdckit.sources.feeds.declared import Declared, look_up
 from cdckit.sources.feeds.doubts import Doubter, Memory
@@ -118,16 +119,22 @@ class FeedSource:
         effects, plans = self._effects[1], self._plans
         due = [name for name in self._names(effects) if name in self._batches or name not in plans]
 
-        def updated(name: str) -> tuple[str, list[Stage], list[Segment]]:
-            place = Shelving(writer, self.source.id, self._prefix + name, self._stored[name], live)
-            update = TableUpdate(place, spool, self.facts, name, list(self._segments.get(name, ())))
-            return name, update.run(self._batches.pop(name, []), effects.get(name, ())), update.segments
+        def updated(names: list[str]) -> list[tuple[str, list[Stage], list[Segment]]]:
+            updates = {}
+            for name in names:
+                place = Shelving(writer, self.source.id, self._prefix + name, self._stored[name], live)
+                updates[name] = TableUpdate(place, spool, self.facts, name, list(self._segments.get(name, ())))
+                updates[name].prepare(self._batches.pop(name, []), effects.get(name, ()))
+            store_all(list(updates.values()))
+            return [(name, update.stages, update.segments) for name, update in updates.items()]
 
         self._stored |= {name: Stored(writer) for name in due if name not in self._stored}
-        # The workers share a large table, and take a small one each.
-        small = {name for name in due if self._size(name) < _SMALL_BYTES}
-        side_by_side = spool.in_order(partial(updated, name) for name in due if name in small)
-        for name, stages, after in chain(side_by_side, (updated(name) for name in due if name not in small)):
+        # The workers share a large table, and take small ones by themselves.
+        sizes = {name: self._size(name) for name in due}
+        small = ((n, tuple(self.facts.table(n).shapes), size) for n, size in sizes.items() if size < _SMALL_BYTES)
+        side_by_side = spool.in_order(partial(updated, names) for names in cohorts(small))
+        large = (updated([name]) for name, size in sizes.items() if size >= _SMALL_BYTES)
+        for name, stages, after in chain.from_iterable(chain(side_by_side, large)):
             before, plans[name], self._segments[name] = self._segments[name], stages, after
             if added := _count(after) - _count(before):
                 fewer = (_count(before) - _count(after)).total()  # a new family or key changes the stored ops

@@ -58,23 +58,42 @@ class Shelving(NamedTuple):
 class TableUpdate:
     def __init__(self, place: Shelving, spool: Spool, facts: Facts, name: str, segments: list[Segment]) -> None:
         self._place, self._writer, self._spool, self._facts = place, place.writer, spool, facts
-        self._name, self._table, self._placer = name, facts.table(name), placing.Placer(facts, name)
+        self._name, self._table, self.placer = name, facts.table(name), placing.Placer(facts, name)
         self.segments, self._masks = segments, place.writer.masks(place.table)
+        self.batches, self.stages = list[Batch](), list[Stage]()
+        self._earliest = 2**63  # of the new messages' commits
 
-    def run(self, batches: list[Batch], effects: Sequence[Effect]) -> list[Stage]:
+    def prepare(self, batches: list[Batch], effects: Sequence[Effect]) -> None:
+        """Plan the stages, and take back the stored changes that no longer fit them."""
         if batches and self._facts.feed.ordering == Ordering.SEQUENCE:
-            self._placer.settle(self._with_contemporaries(batches))
+            self.placer.settle(self._with_contemporaries(batches))
         batches = self._placed(batches)
-        moved = any(note_of(segment).placing != self._placer.stamp(segment.last_ts) for segment in self.segments)
+        moved = any(note_of(segment).placing != self.placer.stamp(segment.last_ts) for segment in self.segments)
         if moved or not add_runs(self._table, self._sightings(batches)):
             batches, self._table.runs = batches + self._unstore(self.segments), []
             add_runs(self._table, self._sightings(batches))
         self._spool.tidy()
-        stages = plan(self._facts, self._name, effects)
-        starts = [stage.seq for stage in stages]
-        homes = {segment.path: bisect_right(starts, segment.first) - 1 for segment in self.segments}
+        self.stages = stages = plan(self._facts, self._name, effects)
+        homes = self._homes()
         stale = [segment for segment in self.segments if self._is_stale(segment, stages, homes[segment.path])]
-        batches += self._unstore(self._with_neighbours(stale))
+        self.batches = batches + self._unstore(self._with_neighbours(stale))
+
+    def _homes(self) -> dict[str, int]:
+        starts = [stage.seq for stage in self.stages]
+        return {segment.path: bisect_right(starts, segment.first) - 1 for segment in self.segments}
+
+    def likeness(self) -> object:
+        """Equal for tables whose batches can be stored together. None unless all are new, and of the last stage."""
+        stage, table = self.stages[-1], self._table
+        unusual = (
+            self.segments or self._masks or table.settled_marks or any(b.typed or b.unplaced for b in self.batches)
+        )
+        if unusual or not self.batches or self._earliest < stage.commit + bool(stage.lane) or self._started_over(stage):
+            return None
+        return stage.layout, self.placer.stamp(None), *table.shapes, ms.FLATTENED in table.traits
+
+    def store(self) -> None:
+        batches, stages, homes = self.batches, self.stages, self._homes()
         by_stage: dict[int, list[Sorted]] = defaultdict(list)
         for found in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
             for number, piece in found:
@@ -85,7 +104,6 @@ class TableUpdate:
                 pieces, stages, number, [segment for segment in self.segments if homes.get(segment.path) == number]
             )
         self.segments.sort(key=lambda segment: segment.first)
-        return stages
 
     def _with_contemporaries(self, batches: list[Batch]) -> Iterator[pa.Table]:
         """The positions of the new messages, and of the stored ones that are not older than all of them."""
@@ -107,7 +125,7 @@ class TableUpdate:
         end = self.segments[-1].last // STEPS if self.segments else None
         receipts = self._place.stored.receipts(self.segments)
         waiting = [batch.held.read() for batch in deletes]
-        placed = placing.after_their_rows(waiting, narrow, key, self._placer, end, receipts.values())
+        placed = placing.after_their_rows(waiting, narrow, key, self.placer, end, receipts.values())
         # Where a delete is read again, the place that it is given now replaces the one that it has.
         again = np.sort(np.concatenate([numbers(rows[ms.RECEIPT]) for rows in placed]))
         holders = [
@@ -130,7 +148,8 @@ class TableUpdate:
                 group[0],
                 pa.concat_tables([each.held.read(placing.FIELDS) for each in group], promote_options="default"),
             )
-            commits, actions = self._placer.of_rows(rows), numbers(rows[ms.ACTION])
+            commits, actions = self.placer.of_rows(rows), numbers(rows[ms.ACTION])
+            self._earliest = min(self._earliest, int(commits.min()))
             if batch.key:
                 table.sight_key(int(commits.min()), batch.key)
             commits = commits[(actions != ms.ERASE) & ((actions != ms.DELETE) | whole_rows)]
@@ -176,14 +195,14 @@ class TableUpdate:
 
         return [b for batches in self._spool.in_order(partial(read, s) for s in self._take(segments)) for b in batches]
 
-    def _conformer(self, stage: Stage) -> Conformer:
+    def conformer(self, stage: Stage) -> Conformer:
         return Conformer(self._facts.feed, self._name, self._table, stage.layout, self._masks, self._writer.key)
 
     def _conform(self, group: list[Batch], stages: list[Stage]) -> list[tuple[int, Sorted]]:
         rows = pa.concat_tables([batch.held.read() for batch in group], promote_options="default")
         for batch in group:
             batch.held.release()
-        commits, orders = self._placer.of_rows(rows), numbers(rows[ms.ORDER])
+        commits, orders = self.placer.of_rows(rows), numbers(rows[ms.ORDER])
         rows = rows.append_column(COMMIT, arrow(commits))
         homes = np.searchsorted([stage.commit for stage in stages], commits, "right") - 1
         for stage in (stage for stage in reversed(stages) if stage.lane):
@@ -195,7 +214,7 @@ class TableUpdate:
             if not stage.layout.key and stage.snapshot in self._table.snapshots:
                 mine = mine if (taken := self._one_attempt(mine, stage)).all() else mine.filter(arrow(taken))
             if len(mine):
-                conformed = self._conformer(stage).conform(mine, group[0].shape, group[0].typed)
+                conformed = self.conformer(stage).conform(mine, group[0].shape, group[0].typed)
                 pieces.append((number, Sorted.of(conformed, self._spool)))
         return pieces
 
@@ -214,7 +233,7 @@ class TableUpdate:
 
     def _merge(self, pieces: list[Sorted], stages: list[Stage], number: int, stored: list[Segment]) -> None:
         stage = stages[number]
-        conformer, layout = self._conformer(stage), self._facts.layout_number(stage.layout)
+        conformer = self.conformer(stage)
         if stored and stage.layout.key and ms.EMPTY_DELETES in self._table.traits:
             pieces = self._filtered(pieces, [self._not_erased(stored, each.held.read(), conformer) for each in pieces])
         if not pieces:
@@ -242,18 +261,20 @@ class TableUpdate:
                 rows = rows.filter(arrow(self._one_attempt(rows, stage)))
             return Sorted.of(rows, self._spool)
 
-        def write(rows: pa.Table, steps: Ints) -> Segment:
-            batch, marks = finish(rows, steps, conformer, stage, stages[number - 1] if number else None)
-            segment = self._writer.write(self._place.source, self._place.table, batch)
-            opens = stage.seq if segment.first // STEPS == stage.commit else None
-            note = Note(layout, opens, self._placer.stamp(segment.last_ts), sum(other.lane for other in stages))
-            return replace(segment, note=spell_note(note, marks))
-
         pieces = [*self._spool.in_order(partial(reopen, segment) for segment in touched), *pieces]
         fences += [segment.first // STEPS for segment in staying]
         after = max((segment.last for segment in staying if segment.last // STEPS <= first), default=-1)
         if pieces := [piece for piece in pieces if piece.samples]:
-            self.segments += merge(pieces, fences, stage, conformer, self._spool, write, after)
+            self.segments += merge(pieces, fences, stage, conformer, self._spool, partial(self.write, number), after)
+
+    def write(self, number: int, rows: pa.Table, steps: Ints) -> Segment:
+        """Rows of that stage, in their final order."""
+        stages, stage = self.stages, self.stages[number]
+        batch, marks = finish(rows, steps, self.conformer(stage), stage, stages[number - 1] if number else None)
+        segment = self._writer.write(self._place.source, self._place.table, batch)
+        opens = stage.seq if segment.first // STEPS == stage.commit else None
+        layout, lanes = self._facts.layout_number(stage.layout), sum(other.lane for other in stages)
+        return replace(segment, note=spell_note(Note(layout, opens, self.placer.stamp(segment.last_ts), lanes), marks))
 
     def _not_erased(self, stored: list[Segment], rows: pa.Table, conformer: Conformer) -> Mask:
         """A row cannot be deleted twice, so such a delete with no position is a repeat."""
