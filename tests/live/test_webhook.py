@@ -41,6 +41,7 @@ def sink_of(following, **options):
 def test_an_answer_means_that_the_batch_is_stored(store):
     with store.capture(ANY_PORT, follow=True, include="t") as following:
         assert 'CREATE CHANGEFEED FOR TABLE "t"' in following.announcements[0]
+        assert "full_table_name" in following.announcements[0]
         sink, model = sink_of(following), Model()
         for compress in (bytes, gzip.compress, lambda body: pa.compress(body, "zstd", asbytes=True)):
             body = compress(body_of([model.message() for _ in range(40)]))
@@ -118,6 +119,9 @@ def test_given_credentials_are_used_and_not_shown(store, monkeypatch):
             assert sink_of(following, trusted=trusted, header=f"Bearer {secret}").send(one) == 200
             assert sink_of(following, trusted=trusted).send(one) == 401
             assert "hunter" not in f"{following.announcements} {following!r}"
+    with pytest.raises(cdckit.BadQuery, match="colon before the secret") as caught:
+        store.capture("webhook://hunter2@127.0.0.1:0")
+    assert "hunter2" not in str(caught.value)
     with store.capture(f"{ANY_PORT}?auth=none", follow=True) as following:
         assert sink_of(following).header is None
         assert sink_of(following).send(one) == 200

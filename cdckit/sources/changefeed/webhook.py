@@ -115,6 +115,8 @@ def _checked_limit(session: Session, address: Address) -> int:
         raise BadQuery("A webhook takes what it is sent. Leave since out, and give the changefeed a cursor.")
     if not parameters.keys() <= set(_PARAMETERS) or parameters.get("auth", "none") != "none":
         raise BadQuery("A webhook's URL takes only the parameters cert, key, advertise, max_mib and auth=none.")
+    if address.user and not address.password:  # a user's name is shown, so it cannot be the secret
+        raise BadQuery("Put a colon before the secret, as in webhook://:secret@127.0.0.1:3000.")
     if "key" in parameters and "cert" not in parameters:
         raise BadQuery("The URL gives a key and no certificate. Add cert=FILE.")
     mib = parameters.get("max_mib", str(_LIMIT_MIB))
@@ -154,7 +156,7 @@ def _secret(address: Address, keyring: Keyring, state: _State) -> tuple[str | No
     """With what to show in its place. One that we made is shown until a changefeed has used it."""
     if "auth" in address.parameters:
         return None, None
-    if given := address.password or address.user or os.environ.get(SECRET_VARIABLE):
+    if given := address.password or os.environ.get(SECRET_VARIABLE):
         return given, "<your secret>"
     secret = (file := keyring.secret_file()).read_text().strip()
     if not secret:
@@ -163,13 +165,15 @@ def _secret(address: Address, keyring: Keyring, state: _State) -> tuple[str | No
 
 
 def _invitation(session: Session, place: str, secret: str | None) -> str:
-    named = [pattern for pattern in session.options.selection.include if not re.search(r"[*?\[]", pattern)]
+    include = session.options.selection.include
+    named = [pattern for pattern in include if not re.search(r"[*?\[]", pattern)]
     options = [
         *FEED_OPTIONS,
+        "full_table_name",  # or tables of one name in two schemas would pass for one
         f"webhook_sink_config={literal(json.dumps(_SINK_CONFIG))}",
         "webhook_client_timeout='60s'",
     ]
     options += [f"webhook_auth_header={literal(f'Bearer {secret}')}"] if secret else []
-    tables = [quoted(*name.split(".")) for name in named] or ["<your tables>"]
+    tables = [quoted(*name.split(".")) for name in named] + ["<your tables>"] * (not named or len(named) < len(include))
     statement = create_changefeed(tables, options, f"webhook-https://{place}")
     return f"Listening. Unless its changefeed is running already, run this in CockroachDB:\n{statement};"
