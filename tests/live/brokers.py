@@ -17,11 +17,11 @@ class Broker:
         [broker] = self._producer.list_topics(timeout=60).brokers.values()
         self.url = f"kafka://{broker.host}:{broker.port}"
 
-    def send(self, topic, records, partition=0):
+    def send(self, topic, records, partition=0, **options):
         """Each record is a key and a value: bytes, None, or what becomes JSON."""
         for record in records:
             key, value = (each if each is None or isinstance(each, bytes) else json.dumps(each) for each in record)
-            self._producer.produce(topic, value, key, partition)
+            self._producer.produce(topic, value, key, partition, **options)
         assert self._producer.flush(60) == 0
 
     def close(self):
@@ -31,7 +31,7 @@ class Broker:
 class SchemaRegistry(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Lookup)
-        self.entries = []
+        self.entries, self.pages = [], {}
         self.url = f"http://app:hunter2@127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -46,7 +46,8 @@ class SchemaRegistry(ThreadingHTTPServer):
 
 class _Lookup(BaseHTTPRequestHandler):
     def do_GET(self):
-        found = self.server.entries[int(self.path.removeprefix("/schemas/ids/")) :][:1]
+        pages = {f"/schemas/ids/{id}": entry for id, entry in enumerate(self.server.entries)} | self.server.pages
+        found = [pages[path]] if (path := self.path.partition("?")[0]) in pages else []
         known = self.headers["Authorization"] == "Basic YXBwOmh1bnRlcjI="
         self.send_response(401 if not known else 200 if found else 404)
         self.end_headers()

@@ -3,12 +3,15 @@
 import datetime as dt
 import json
 import threading
+import uuid
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
 import cdckit
 from cdckit.sources.kafka.settings import Settings
+from cdckit.sources.kafka.topics import Topics
 from cdckit.sources.live.address import Address
 from cdckit.sources.live.session import Session
 from tests.feeds.writing import event, hlc, in_mysql, in_postgres, moment, ops, rows
@@ -184,9 +187,49 @@ def test_changefeed_in_avro_and_in_registered_json(broker, registry, store):
     broker.send("u", [(framed + b"[4]", framed + json.dumps({"after": {"id": 4}, "updated": hlc(3)}).encode())])
     store.capture(url := f"{broker.url}/t,u?schema.registry.url={registry.url}")
     assert (rows(store, "t", moment(9)), ids(store, "u")) == ([{"id": 1, **cells}], [4])
-    broker.send("t", [encoded(10, 1, {"id": 1, **cells, "total": "Infinity"})])
-    with pytest.raises(cdckit.BadInput, match="Infinity"):
-        store.capture(url)
+    totals = ["Infinity", "NaN", *map(Decimal, ("-0.05", "0.00", "-1.28", "-2.56", "123456789012345678.90"))]
+    broker.send("t", [encoded(10, id, {"id": id, **cells, "total": total}) for id, total in enumerate(totals, 2)])
+    store.capture(url)
+    assert [row["total"] for row in rows(store, "t")] == ["12.50", *map(str, totals)]
+
+
+def test_schemas_that_refer_to_others_and_ids_in_headers(broker, registry, store):
+    value, guid = record("Value", id="int") | {"namespace": "shop"}, uuid.uuid4()
+    block = record("Source", **{n: "long" if isinstance(v, int) else "string" for n, v in in_postgres(1, 1, 1).items()})
+    whole = record("Envelope", before=["null", value], after=["null", "shop.Value"], source=block, op="string")
+    short = record("shop.Envelope", before=["null", "Value"], after=["null", "shop.Value"], source=block, op="string")
+    entry = {"schema": json.dumps(short), "references": [{"name": "shop.Value", "subject": "a/b", "version": 2}]}
+    registry.pages["/subjects/a%2Fb/versions/2"] = {"schema": json.dumps(value)}
+    registry.pages |= {f"/schemas/guids/{guid}": entry, "/ids/globalIds/7": whole}
+    headers = [{}, {"__value_schema_id": b"\1" + guid.bytes}, {"apicurio.value.globalId": (7).to_bytes(8)}]
+    for id, header in enumerate(headers, 1):
+        body = registry.avro(whole, event("c", None, {"id": id}, in_postgres(id, id, 100 * id)))[5:]
+        broker.send("s.d.t", [({"id": id}, body if header else registry.frame(entry) + body)], headers=header)
+    store.capture(f"{broker.url}/s.d.t?schema.registry.url={registry.url}")
+    assert ids(store) == [1, 2, 3]
+
+
+def test_a_registry_that_stays_down_ends_the_capture(broker, store, monkeypatch):
+    monkeypatch.setattr("cdckit.sources.live.session._PATIENCE", 0.2)
+    broker.send("s.d.t", [(None, bytes(9))])
+    with SchemaRegistry() as gone:
+        gone.shutdown()
+    with pytest.raises(cdckit.SourceError, match="cannot be reached"):
+        store.capture(f"{broker.url}/s.d.t?schema.registry.url={gone.url}")
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_a_topic_that_was_made_anew_is_refused(length, broker, store, monkeypatch):
+    """The mock cannot delete a topic, so a second cluster passes for the first."""
+    listed = Topics.listed
+    monkeypatch.setattr(Topics, "listed", lambda topics: ("one", listed(topics)[1]))
+    broker.send("s.d.t", [change(1, "c", 1), change(2, "c", 2)], timestamp=1000)
+    store.capture(f"{broker.url}/s.d.t")
+    with closing(Broker()) as anew:
+        anew.send("s.d.t", [change(id, "c", id) for id in range(5, 5 + length)])
+        with pytest.raises(cdckit.SourceError, match="made anew"):
+            store.capture(f"{anew.url}/s.d.t")
+    assert ids(store) == [1, 2]
 
 
 def test_a_bad_record_stops_the_capture_until_it_is_skipped(broker, store):

@@ -20,8 +20,6 @@ _CODECS = {
     "time-micros": Codec("TIME", Form.TEMPORAL, 10**6),
     "timestamp-micros": Codec("TIMESTAMP", Form.TEMPORAL, 10**6),
 }
-# "Infinity" is valid base64, so it must not pass for a decimal's digits.
-_NOT_FINITE = {"type": "record", "name": "not_finite", "fields": [{"name": "not_finite", "type": "string"}]}
 
 
 def is_theirs(schema: Any) -> bool:
@@ -33,16 +31,16 @@ def program_for(schema: Any) -> Program:
     images = {field["name"]: _branch(field["type"]) for field in schema["fields"]}
     if "record" in images:
         raise ValueError("the bare envelope")
-    for image in (images.get(name) for name in ("before", "after")):
-        for field in image["fields"] if isinstance(image, dict) else ():
-            if (codec := _codec(field["type"], "")) and codec.form == Form.UNSCALED:
-                field["type"] = [_NOT_FINITE if branch == "string" else branch for branch in field["type"]]
     columns = [
         {"field": field["name"], "codec": msgspec.to_builtins(_codec(field["type"], field.get(_DEFINITION, "")))}
         for field in images.get("after", {}).get("fields", ())
     ]
     described = json.dumps({"fields": [{"field": "after", "fields": columns}]}, separators=(",", ":"))
-    return Program(schema, f'{{"schema":{described},"payload":', "}")
+    return Program(schema, f'{{"schema":{described},"payload":', "}", decimals=True)
+
+
+def key_program_for(schema: Any) -> Program:
+    return Program(schema, "", "", decimals=f'"{_DEFINITION}"' in json.dumps(schema))
 
 
 def _branch(type: Any) -> Any:
@@ -53,10 +51,10 @@ def _codec(type: Any, definition: str) -> Codec | None:
     type, words = _branch(type), definition.upper().split()[1:]
     name = type.get("logicalType", type["type"]) if isinstance(type, dict) else type
     if name == "decimal":
-        return decimal(type["precision"], type.get("scale", 0), Form.UNSCALED)
+        return decimal(type["precision"], type.get("scale", 0))
     if name == "array":
         item = _codec(type["items"], definition)
-        return item.listed() if item and item.form != Form.UNSCALED else None
+        return item.listed() if item and not item.type.startswith("DECIMAL") else None  # which may be NaN
     if name == "timestamp-micros" and any(word.startswith("TIMESTAMPTZ") for word in words):
         return Codec("TIMESTAMPTZ", Form.TEMPORAL, 10**6)
     return Codec("JSON", Form.TEXT) if name == "string" and "JSONB" in words else _CODECS.get(str(name))

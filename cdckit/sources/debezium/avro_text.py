@@ -10,20 +10,22 @@ from cdckit.model.buffers import allocate, from_strings, little, move, put_byte,
 from cdckit.model.jit import Bytes, Ints, helper, kernel
 from cdckit.sources.feeds import codecs
 from cdckit.sources.feeds.arrays import PADDING, arrow
-from cdckit.sources.feeds.tape import BACKSLASH, COMMA, MINUS, QUOTE, SPACE, byte_at
+from cdckit.sources.feeds.tape import BACKSLASH, COMMA, DOT, MINUS, QUOTE, SPACE, ZERO, byte_at
 
 # A step is four numbers: what to do, two operands, and the step to go on with.
-_END, _TEXT, _LONG, _FLOAT, _STRING, _BYTES, _BRANCH, _ITEMS = range(8)
+_END, _TEXT, _LONG, _FLOAT, _STRING, _BYTES, _BRANCH, _ITEMS, _DECIMAL = range(9)
 _DONE, _FULL, _DAMAGED = range(3)
 _BASE64 = np.frombuffer(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", np.uint8)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _ESCAPE = np.frombuffer(b"\\u00", np.uint8)
 _ROOM = 64  # for any one number
+_LONGEST_DECIMAL = 1 << 12  # bytes
 
 
 class Program:
-    def __init__(self, schema: Any, opening: str, closing: str) -> None:
-        """Each datum's text goes between `opening` and `closing`."""
+    def __init__(self, schema: Any, opening: str, closing: str, *, decimals: bool = False) -> None:
+        """Each datum's text goes between `opening` and `closing`. With `decimals`, those are numbers and not base64."""
+        self._decimals = decimals
         self._steps, self._texts, self._named = [[_END, 0, 0, 0]], bytearray(), dict[str, Any]()
         self._name(schema)
         self._start = self._text(opening, self._compile(schema, self._text(closing, 0)))
@@ -63,6 +65,8 @@ class Program:
                 return self._step(_FLOAT, 4 if type == "float" else 8, 0, then)
             case "string":
                 return self._step(_STRING, -1, 0, then)
+            case "bytes" if self._decimals and isinstance(schema, dict) and schema.get("logicalType") == "decimal":
+                return self._step(_DECIMAL, -1, max(int(schema.get("scale", 0)), 0), then)
             case "bytes" | "fixed" as type:
                 return self._step(_BYTES, schema["size"] if type == "fixed" else -1, 0, then)
             case "enum":
@@ -137,6 +141,29 @@ def _put_base64(out: Bytes, to: int, data: Bytes, start: int, end: int) -> int:
     return to
 
 
+@helper
+def _put_decimal(out: Bytes, to: int, data: Bytes, start: int, end: int, scale: int) -> int:
+    """Of a big-endian signed integer. Its digits are worked out in place, the lowest first."""
+    negative = start < end and byte_at(data, start) >= 0x80
+    to, length = put_byte(out, to, MINUS) if negative else to, scale + 1
+    for place in range(length):
+        put_byte(out, to + place, ZERO)
+    for at in range(start, end):
+        carry, place = (byte_at(data, at) ^ 0xFF) + (at == end - 1) if negative else byte_at(data, at), 0
+        while place < length or carry:
+            carry += 256 * (byte_at(out, to + place) - ZERO) if place < length else 0
+            put_byte(out, to + place, ZERO + carry % 10)
+            carry, place = carry // 10, place + 1
+        length = place
+    if scale:
+        move(out, to + scale + 1, out, to + scale, length - scale)
+        put_byte(out, to + scale, DOT)
+        length += 1
+    for place in range(length // 2):
+        out[to + place], out[to + length - 1 - place] = out[to + length - 1 - place], out[to + place]
+    return to + length
+
+
 @kernel
 def _write(
     data: Bytes,
@@ -159,10 +186,10 @@ def _write(
             number = first
             if deed in (_LONG, _BRANCH) or first < 0 or (deed == _ITEMS and not second):
                 number, at = _long(data, at)
-            sized = deed in (_STRING, _BYTES, _FLOAT)
-            if at > end or (sized and not 0 <= number <= end - at):
+            sized = deed in (_STRING, _BYTES, _FLOAT, _DECIMAL)
+            if at > end or (sized and not 0 <= number <= end - at) or (deed == _DECIMAL and number > _LONGEST_DECIMAL):
                 return _DAMAGED, found
-            if to + _ROOM + (6 * number if sized else second * (deed == _TEXT)) > len(out):
+            if to + _ROOM + (6 * number + second if sized else second * (deed == _TEXT)) > len(out):
                 return _FULL, found
             if deed == _TEXT:
                 to = move(out, to, texts, first, second)
@@ -186,6 +213,8 @@ def _write(
                     steps[4 * step + 2], then = left - 1, first
                     if out[to - 1] | 32 != ord("{"):
                         to = put_byte(out, to, COMMA)
+            elif deed == _DECIMAL:
+                to = _put_decimal(out, to, data, at, at + number, second)
             elif deed == _STRING:
                 to = put_byte(out, _put_string(out, put_byte(out, to, QUOTE), data, at, at + number), QUOTE)
             else:

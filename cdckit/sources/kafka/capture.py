@@ -36,6 +36,7 @@ _POLL_SECONDS = 0.1
 class _Place(Struct, array_like=True):
     next: int
     first: int = -1  # the offset of the first record that was read
+    last: tuple[int, int] = (-1, 0)  # the offset and the time of the last, by which the partition is known again
 
 
 class _State(Struct):
@@ -65,6 +66,11 @@ def capture(session: Session, address: Address) -> None:
                     return
 
 
+def _made_anew(partition: Partition, sign: str) -> SourceError:
+    problem = f"Partition {partition.number} of {partition.topic} {sign}: it was made anew or cut back."
+    return SourceError(f"{problem} Capture it into another store.")
+
+
 class _Reader:
     """Reads one set of partitions."""
 
@@ -76,6 +82,7 @@ class _Reader:
         self._state = intake.saved(_State)
         self._partitions: list[Partition] = []
         self._behind: dict[Partition, int] = {}  # with the end that each had at first
+        self._unchecked: set[Partition] = set()  # whose last record is being read again
         self._blocks: list[_Block] = []  # of the commit in hand
 
     def run(self) -> bool:
@@ -83,8 +90,8 @@ class _Reader:
         session = self._session
         self._start()
         listed = time.monotonic()
-        while not session.stopping and (session.follow or self._behind):
-            records, ends = self._topics.read(_POLL_SECONDS)
+        while not session.stopping and (session.follow or self._behind or self._unchecked):
+            records, ends = self._read(_POLL_SECONDS)
             self._commit(records, ends)
             if time.monotonic() > listed + RELIST_SECONDS:
                 if self._topics.listed()[1] != self._partitions and session.follow:
@@ -111,10 +118,9 @@ class _Reader:
         for partition, (low, high) in self._topics.ends(self._partitions).items():
             place = state.places.setdefault(str(partition), _Place(low))
             if place.next > high:
-                raise SourceError(
-                    f"Partition {partition.number} of {partition.topic} ends at offset {high:,}, and the store has "
-                    f"read it up to {place.next:,}: it was made anew or cut back. Capture it into another store."
-                )
+                raise _made_anew(partition, f"ends at offset {high:,}, and the store has read it up to {place.next:,}")
+            if place.last[0] >= low:
+                self._unchecked.add(partition)
             if place.next < low:
                 losses.append(Loss(*partition, (place.next, low - 1), time.time_ns() // 1000))
                 place.next = low
@@ -123,12 +129,32 @@ class _Reader:
         read = {partition.topic for partition in self._partitions if state.places[str(partition)].first >= 0}
         session.writer.coming |= {partition.topic for partition in self._partitions} - read
         session.connected()
-        self._topics.assign({partition: state.places[str(partition)].next for partition in self._partitions})
+        places = {partition: state.places[str(partition)] for partition in self._partitions}
+        self._topics.assign({p: place.last[0] if p in self._unchecked else place.next for p, place in places.items()})
         found: list[Finding] = [*losses, *([] if self._behind else [self._backlog()])]
         self._intake.commit([partial(list, found)], self._blame, state)
         for loss in losses:
             session.announce(f"{loss.cause}. That is recorded as a gap.")
-        session.committed(caught_up=not self._behind)
+        if losses or not self._behind:  # else it is no progress, and would make a failure that comes again look new
+            session.committed(caught_up=not self._behind)
+
+    def _read(self, seconds: float) -> tuple[list[Any], dict[Partition, int]]:
+        records, ends = self._topics.read(seconds)
+        if self._unchecked:
+            records = list(filter(self._is_new, records))
+            self._unchecked -= ends.keys()
+        return records, ends
+
+    def _is_new(self, record: Any) -> bool:
+        """A partition that was made anew may have grown past our offset, but has other records before it."""
+        if (partition := Partition(record.topic(), record.partition())) not in self._unchecked:
+            return True
+        self._unchecked.remove(partition)
+        if record.offset() >= (place := self._state.places[str(partition)]).next:  # compaction took the last one
+            return True
+        if (record.offset(), record.timestamp()[1]) != place.last:
+            raise _made_anew(partition, f"has another record at offset {record.offset():,} than the store has read")
+        return False
 
     def _commit(self, records: list[Any], ends: dict[Partition, int]) -> None:
         places = self._state.places
@@ -147,7 +173,7 @@ class _Reader:
             block, size = block + records, size + sum(map(len, records))
             last = total + size >= COMMIT_BYTES or time.monotonic() > deadline or self._session.stopping
             waits = any(partition not in all_ends for partition in self._behind)
-            records, ends = ([], {}) if last else self._topics.read(_POLL_SECONDS * waits)
+            records, ends = ([], {}) if last else self._read(_POLL_SECONDS * waits)
             all_ends |= ends
             if block and (size >= BLOCK or not (records or ends)):
                 yield self._job(block)
@@ -177,7 +203,8 @@ class _Reader:
         for rows, partition in partitions.groups():
             self._session.writer.coming.discard(partition.topic)
             place = self._state.places[str(partition)]
-            place.next = int(offsets[rows][-1]) + 1
+            last = records[np.arange(len(records))[rows][-1]]
+            place.next, place.last = last.offset() + 1, (last.offset(), last.timestamp()[1])
             place.first = int(offsets[rows][0]) if place.first < 0 else place.first
             channels.append(Channel(partition.topic, partition=partition.number, first_offset=place.first))
         for topic, number, offset in self._settings.skipped:
@@ -185,8 +212,9 @@ class _Reader:
                 keys[row] = values[row] = None
         arrivals = self._intake.arrivals(np.array([len(each) for each in records]))
         self._blocks.append(_Block(arrivals, partitions, offsets))
-        key_texts = only_structured(self._registry.as_json(keys, arrivals, keys=True))
-        value_texts = self._registry.as_json(values, arrivals, keys=False)
+        headers = self._registry.headers_of(records)
+        key_texts = only_structured(self._registry.as_json(keys, headers, arrivals, keys=True))
+        value_texts = self._registry.as_json(values, headers, arrivals, keys=False)
         places = Records.places_of(np.array([each.number for each in partitions.values])[codes], offsets)
         return partial(self._decoded, value_texts, key_texts, arrivals, Labels(codes, channels), places)
 
