@@ -137,7 +137,12 @@ class DataGrid(anywidget.AnyWidget):
         with reporting_failures():
             if self._pages and self.read == self._base:
                 return self._pages.page(offset, self._size)
-            rows = (relation.order(order) if order else relation).limit(self._size, offset).fetchall()
+            after = max(0, (self._total or 0) - offset - self._size)
+            if after < offset and self._order and not self.read.order:  # from the far end, which spares a whole sort
+                backwards = relation.order(", ".join(f"{name} DESC NULLS FIRST" for name in self._order))
+                rows = backwards.limit((self._total or 0) - offset - after, after).fetchall()[::-1]
+            else:
+                rows = (relation.order(order) if order else relation).limit(self._size, offset).fetchall()
         return [dict(zip(self.result.columns, row, strict=True)) for row in rows]
 
     def click(self, index: int) -> None:

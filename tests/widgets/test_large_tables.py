@@ -60,3 +60,11 @@ def test_time_travel_offers_to_optimize_a_long_history(churned):
     assert view.advice.layout.display != "none"
     view.advice.children[1].click()
     assert (view.advice.layout.display, view.slider.value, view.grid.page) == ("none", 30, before)
+
+
+def test_pages_from_either_end_meet(churned):
+    grid, seen = TimeTravel(churned).grid, []
+    for offset in range(0, KEYS, grid.page["size"]):
+        grid.turn(offset)
+        seen += texts(grid, "id")
+    assert seen == [str(key) for key in range(KEYS)]
