@@ -34,8 +34,8 @@ class Following(Shown):
         self._reached_before = {id: source.reached for id, source in self._catalog.contents().sources.items()}
         self.error: BaseException | None = None
         self._ended = threading.Event()  # Thread.join misreports a thread after an interrupt
+        atexit.register(self._end)  # before the thread, which may end at once and take it back
         threading.Thread(target=self._run, args=(transport, view), name="cdckit-follow", daemon=True).start()
-        atexit.register(self._end)
         try:
             session.established.wait()
         except KeyboardInterrupt:

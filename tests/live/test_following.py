@@ -11,6 +11,8 @@ import pytest
 
 import cdckit
 from cdckit.demo import sample
+from cdckit.sources.live.address import Address
+from cdckit.sources.live.session import Session
 from tests.live.killing import Follower, eventually, filled, small_disk
 from tests.scripts import rows
 from tests.store.test_store import answers
@@ -84,6 +86,19 @@ def test_checkpoints_are_built_meanwhile(shop, store, folder, monkeypatch):
     with store.capture(folder, follow=True):
         eventually(lambda: list(store.path.glob("resolved/checkpoint*.json")))
     assert answers(store) == answers(shop)
+
+
+def test_a_bad_line_in_a_file_that_keeps_growing_is_reported(store, folder, monkeypatch):
+    (file := folder / "feed.ndjson").write_text('{"after": oops}\n')
+    monkeypatch.setattr(Session, "wait", lambda *_: append(file, [1]))
+    with pytest.raises(cdckit.BadInput, match="line 1"):
+        store.capture(folder, follow=True).wait(60)
+
+
+@pytest.mark.parametrize("password", ["p@ss/hunter2", "p@ss?hunter2"])
+def test_the_end_of_a_password_is_not_taken_for_a_path(password):
+    with pytest.raises(cdckit.BadQuery, match="cannot be read"):
+        Address.parse(f"kafka://app:{password}@127.0.0.1/t")
 
 
 def test_a_second_writer_is_refused_until_the_first_stops(store, folder):

@@ -23,7 +23,7 @@ class Address:
             for host in hosts.split(","):
                 _ = urlsplit(f"//{host}").port
             # A slash or a question mark in a password moves the rest of it to where it would be shown.
-            if not credentials and "@" in parts.path + parts.query.partition("=")[0]:
+            if "@" in parts.path + parts.query.partition("=")[0]:
                 raise ValueError
         except ValueError:
             raise BadQuery(

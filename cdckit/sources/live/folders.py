@@ -30,6 +30,7 @@ def follow(session: Session, locations: Sequence[Location]) -> None:
             find_files(location, Path(os.devnull))  # refuses a misspelt name
     session.connected()
     seen: _Stamps = {}
+    failure = ""  # since the last commit
     feed = FeedCapture(session.writer, session.options, live=True)
     while not session.stopping:
         files, stamps = _look(locations)
@@ -37,12 +38,16 @@ def follow(session: Session, locations: Sequence[Location]) -> None:
             try:
                 with suppress(NothingFound):
                     capture_files(session.writer, changed, session.options, session.summary, feed)
-            except BadInput:
+            except BadInput as error:
                 session.wait(_SETTLE_SECONDS)
-                now = _look(locations)[1]
-                if not session.stopping and all(now.get(file.identity) == file.stamp for file in changed):
+                now, place = _look(locations)[1], str(error.file)
+                blamed = [file for file in changed if place.partition(", line ")[0] == file.label] or changed
+                again = ", line " in place and str(error) == failure  # more lines will not mend that one
+                if not session.stopping and (again or all(now.get(file.identity) == file.stamp for file in blamed)):
                     raise
+                failure, session.status = str(error), "waiting for a file to be whole"
                 continue
+            failure = ""
             session.committed()
         seen, session.status = stamps, FOLLOWING
         session.wait(_URL_POLL_SECONDS if any(map(is_url, locations)) else _POLL_SECONDS)
