@@ -14,7 +14,7 @@ from cdckit.store.catalog import Catalog
 from cdckit.store.compaction import compact
 from cdckit.store.writer import Writer
 from tests.feeds.test_random_feeds import FAMILIES, changefeed, debezium, exact, history
-from tests.feeds.writing import START, event, in_mysql, in_postgres, keyed, message, moment, ops, rows
+from tests.feeds.writing import START, event, hlc, in_mysql, in_postgres, keyed, message, moment, ops, rows
 
 
 @pytest.fixture
@@ -60,14 +60,18 @@ def test_a_commit_costs_only_its_own_rows(store, save, follow, monkeypatch):
     ids = random.Random(0).sample(range(200), 200)
     scan = [[change(1, id, None) for id in ids[max(start - 2, 0) : start + 20]] for start in range(0, 200, 20)]
     overlapping = [[change(2 * n + late, ids[4 * n + late], 1) for late in range(4)] for n in range(1, 21)]
+    costly = 0
     for batch in [*scan, *overlapping]:
         handled.clear()
         follow(save(batch))
-        assert sum(handled) <= 40 or batch is overlapping[0]  # the first that needs a search
+        costly += sum(handled) > 40
+    assert costly == 2  # the first that needs a search, and the one that puts the scan in order
     assert (len(rows(store, "t")), ops(store, "t")) == (200, {"insert": 200, "update": 80})
 
 
-def test_a_row_that_was_never_shown_is_noticed_however_late(store, save, follow):
+@pytest.mark.parametrize("slots", [2, 1000], ids=["on disk", "in memory"])
+def test_a_row_that_was_never_shown_is_noticed_however_late(slots, store, save, follow, monkeypatch):
+    monkeypatch.setattr("cdckit.sources.feeds.strangers._SLOTS_IN_MEMORY", slots)
     for second in range(2, 9):
         follow(save([message(second, second, {"id": second}, before={"id": second} if second == 8 else None)]))
     with pytest.raises(cdckit.IncompleteHistory, match="never showed"):
@@ -111,8 +115,37 @@ def test_a_repeated_tombstone_counts_once(store, save):
     for lines in ([flat(1, 1), flat(2, 2)], [tombstone], [flat(3, 3)], [tombstone], [tombstone, flat(4, 1)]):
         store.capture(save(lines))
     assert (ops(store, "t")["delete"], len(rows(store, "t"))) == (1, 3)
-    store.capture(save([tombstone]))
-    assert (ops(store, "t")["delete"], len(rows(store, "t"))) == (2, 2)
+    with pytest.raises(cdckit.BadInput, match="line 1: this tombstone may delete a row that was inserted again"):
+        store.capture(save([tombstone]))
+    assert len(rows(store, "t")) == 3
+    store.capture(save([flat(5, 5), tombstone]))
+    assert (ops(store, "t")["delete"], len(rows(store, "t"))) == (2, 3)
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_tombstone_that_comes_again_with_the_insert_after_it(files, store, save):
+    tombstone = keyed({"id": 1}, None)
+    first, again = [flat(1, 1), tombstone, flat(2, 1)], [tombstone, flat(2, 1)]
+    store.capture([save(first + again)] if files == 1 else [save(first), save(again)])
+    assert (ops(store, "t")["delete"], rows(store, "t")) == (1, [{"id": 1}])
+
+
+def test_a_followed_file_may_delete_a_key_twice(store, tmp_path, follow):
+    for line in (flat(1, 1), keyed({"id": 1}, None), flat(2, 1), keyed({"id": 1}, None)):
+        with (tmp_path / "feed.txt").open("a") as file:
+            print(line, file=file)
+        follow(tmp_path / "feed.txt")
+    assert (ops(store, "t")["delete"], rows(store, "t")) == (2, [])
+
+
+@pytest.mark.parametrize("ending", [[{"resolved": hlc(2)}], [message(2 + n, n, {"id": n}, "u") for n in range(16)]])
+def test_a_followed_scan_ends_in_the_order_of_one_capture(ending, store, save, follow, tmp_path):
+    scan = [message(1, id, {"id": id}) for id in random.Random(0).sample(range(60), 60)]
+    for batch in [scan[:20], scan[20:40], scan[40:], *([each] for each in ending)]:
+        follow(save(batch))
+    with cdckit.open(tmp_path / "bulk") as bulk:
+        bulk.capture(save(scan))
+        assert store.table("t").changes().fetchall() == bulk.table("t").changes().fetchall()
 
 
 def test_a_tombstone_that_came_alone_moves_to_its_row(store, save):

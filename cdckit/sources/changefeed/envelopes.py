@@ -184,7 +184,7 @@ def _placed(records: Records, metadata: Members, image: Json, time: Json, wrappe
         ms.RESENT: arrow(resent),
         ms.ARRIVAL: arrow(records.value.arrivals),
         TS: arrow(wall // 1000, TIMESTAMP, timed),
-    }
+    } | ({} if records.value.sent.any() else {ms.RECEIPT: arrow(records.receipts)})
 
 
 def _messages(

@@ -1,6 +1,6 @@
 """Look things up in stored segments, so that a small capture need not rewrite large ones."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,8 @@ from cdckit.model.timeline import STEPS
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.arrays import Mask, arrow, digests, numbers, whole
 from cdckit.sources.feeds.conforming import Conformer, identities, is_unordered
+from cdckit.sources.feeds.layout import Layout
+from cdckit.sources.feeds.nodes import Malformed
 from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
@@ -70,26 +72,49 @@ class Stored:
         holders = [segment for segment in segments if ms.RECEIPT in segment.fields]
         return dict(zip((segment.path for segment in holders), self._each("receipts", holders, read), strict=True))
 
+    def _history(self, segment: Segment, layout: Layout) -> tuple[Ints, Ints, Mask]:
+        """Each change's key and commit, and whether it is a delete that tells nothing more."""
+        rows = self._writer.read(segment, [COMMIT, ms.ACTION, *(layout.fields[name].value for name in layout.key)])
+        return identities(rows, layout), numbers(rows[COMMIT]), numbers(rows[ms.ACTION]) == ms.ERASE
+
+    def _erased(self, segments: Iterable[Segment], layout: Layout) -> list[Ints]:
+        def read(segment: Segment) -> Ints:
+            keys, _, erases = self._history(segment, layout)
+            return np.sort(keys[erases])
+
+        return self._each("erasures", (segment for segment in segments if ms.RECEIPT in segment.fields), read)
+
+    def refuse_repeats(
+        self, segments: Sequence[Segment], unproven: Mapping[int, tuple[int, int]], layout: Layout
+    ) -> None:
+        """A delete that may be older than its row, which was deleted once before, is as likely that one over again."""
+        erased = np.sort(np.concatenate([np.zeros(0, np.int64), *self._erased(segments, layout)]))
+        twice = erased[1:][erased[1:] == erased[:-1]]
+        once, written = set[int](), dict[int, int]()
+        for segment in segments if len(twice) else ():
+            keys, commits, erases = self._history(segment, layout)
+            receipts = self._writer.read(segment, [ms.RECEIPT])[ms.RECEIPT] if ms.RECEIPT in segment.fields else None
+            for row in np.flatnonzero(among(keys, [twice])).tolist():
+                if not erases[row]:
+                    written[keys[row]] = commits[row]
+                    continue
+                since, arrival = unproven.get(receipts[row].as_py() if receipts else 0, (2**63, 0))
+                if written.pop(keys[row], -1) > since and keys[row] in once:
+                    problem = "this tombstone may delete a row that was inserted again, or repeat the one before that"
+                    remedy = "Save it with its Kafka partition and offset, or in one file with its key's other events."
+                    raise Malformed(problem, arrival, remedy)
+                once.add(keys[row])
+
     def already_erased(self, segments: Sequence[Segment], deletes: pa.Table, conformer: Conformer) -> Mask:
         """The deletes whose row, when they come, was last deleted by one with no position."""
         layout = conformer.layout
-        names = [COMMIT, ms.ACTION, *(layout.fields[name].value for name in layout.key)]
-
-        def read(segment: Segment) -> tuple[Ints, Ints, Mask]:
-            rows = self._writer.read(segment, names)
-            return identities(rows, layout), numbers(rows[COMMIT]), numbers(rows[ms.ACTION]) == ms.ERASE
-
-        def erasures(segment: Segment) -> Ints:
-            keys, _, erases = read(segment)
-            return np.sort(keys[erases])
-
         wanted, limits = identities(deletes, layout), numbers(deletes[COMMIT])
-        erased = self._each("erasures", (segment for segment in segments if ms.RECEIPT in segment.fields), erasures)
+        erased = self._erased(segments, layout)
         waiting, found = among(wanted, erased), np.zeros(len(deletes), np.bool_)
         for segment in reversed(segments):
             if not waiting.any():
                 break
-            keys, commits, erases = read(segment)
+            keys, commits, erases = self._history(segment, layout)
             asked = np.flatnonzero(waiting)[np.argsort(wanted[waiting])]
             rows = np.flatnonzero(among(keys, [wanted[asked]]))
             theirs = asked[np.searchsorted(wanted[asked], keys[rows])]

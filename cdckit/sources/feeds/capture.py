@@ -89,6 +89,11 @@ class FeedCapture:
         for table, ops in found.tables.items():
             summary.tables[table].update(ops)
 
+    def settle(self, summary: Summary) -> None:
+        """End a run of small captures, leaving the store as one large one would."""
+        if ripe := [Progress(feed, -1) for feed, source in self._sources.items() if source.ripen(wholly=True)]:
+            self.run([partial(list[Finding], ripe)], summary, self.librarian.blame)
+
     def _commit(
         self, jobs: Iterable[inputs.Job], summary: Summary, bookmarks: Callable[[], Mapping[str, bytes]]
     ) -> None:

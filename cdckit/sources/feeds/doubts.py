@@ -153,7 +153,8 @@ class Doubter:
         name, gist = repr(generation), repr((segments[-1].last, sum(segment.rows for segment in segments), layouts))
         if self.facts.strangers.get(name, [None])[0] != gist:
             self.spool.tidy()
-            search = self.memory.searches.setdefault(generation, Search()) if self.memory else Search()
+            search = Search(self.writer.catalog.folder if self.memory else None)
+            search = self.memory.searches.setdefault(generation, search) if self.memory else search
             epochs = [(chapter.stage.layout, chapter.segments) for chapter in withheld.chapters]
             self.facts.strangers[name] = gist, search.first_stranger(epochs, self.writer, self.spool, withheld)
         return self.facts.strangers[name][1]

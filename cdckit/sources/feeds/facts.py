@@ -60,6 +60,7 @@ class TableFacts(Struct):
     carriers: set[str] = set()  # the topics or files of its keyed events, where its tombstones may come too
     home: str = ""  # see Messages
     gaps: dict[str, Gap] = {}  # by start
+    unsorted: dict[int, int] = {}  # commits whose rows lie as they came, each with the captures since it gained any
 
     def absorb(self, messages: Messages) -> int:
         """Returns the number of the messages' shape."""

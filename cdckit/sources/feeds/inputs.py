@@ -66,7 +66,9 @@ def jobs(files: Iterable[InputFile], librarian: Librarian, options: Options, lis
         elif delimiter := shell.delimiter_of(file.head):
             yield from map(decoding, shell.read(file, librarian.open(file), delimiter, listener))
         else:
-            yield from (partial(framed, block) for block in framer.read(file, librarian.open(file), channel))
+            reading = librarian.open(file)
+            blocks = framer.read(file, reading, channel._replace(resumed=reading.offset > 0))
+            yield from (partial(framed, block) for block in blocks)
     yield from (partial(framed, block) for block in framer.flush())
 
 

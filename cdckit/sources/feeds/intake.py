@@ -9,6 +9,7 @@ import pyarrow as pa
 from cdckit.model.buffers import offsets_of
 from cdckit.model.errors import BadQuery
 from cdckit.model.jit import Ints
+from cdckit.model.summary import Summary
 from cdckit.sources.feeds.capture import FORMATS, FeedCapture
 from cdckit.sources.feeds.inputs import Job
 from cdckit.sources.feeds.nodes import Malformed
@@ -45,6 +46,9 @@ class Intake:
             self._session.summary.notes.clear()
         with noting_compilation():
             self._capture.run(jobs, self._session.summary, blame, bookmarks)
+
+    def settle(self) -> None:
+        self._capture.settle(Summary())
 
     def keep(self, state: object) -> None:
         self._session.writer.commit_together([], {self._bookmark: msgspec.json.encode(state)})

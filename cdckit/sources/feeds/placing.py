@@ -11,7 +11,7 @@ from cdckit.model.changes import TS, TXN_NUMBER
 from cdckit.model.jit import Ints
 from cdckit.sources.feeds import messages as ms
 from cdckit.sources.feeds.appending import among
-from cdckit.sources.feeds.arrays import arrow, digests, numbers, present, starts_of, whole
+from cdckit.sources.feeds.arrays import Mask, arrow, digests, mask_of, numbers, present, starts_of, whole
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.messages import Ordering, Statement
 from cdckit.sources.feeds.records import FILE_BITS
@@ -19,6 +19,11 @@ from cdckit.sources.feeds.records import FILE_BITS
 FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
 _SKEW = 3600 * 10**6  # more than a connector's clock and its server's will differ by
+# Fields of deletes that have no position, while they are placed.
+IN_TURN = "_feed:in turn"  # an offset, or a file's earlier captures, show that it follows what is stored
+ORDERED = "_feed:ordered"  # its feed repeats messages only in their order, and to their end
+SINCE = "_feed:since"  # the latest commit that it is known to follow
+_SURE = 2**63 - 1
 LATE_IN_COMMIT = 1 << 29  # the order of a delete that no message of its key came before
 
 
@@ -83,6 +88,21 @@ def _transactions(rows: pa.Table) -> Ints:
     return np.asarray(numbers(whole(rows[TS]).fill_null(0)) * 4099 + numbers(rows[TXN_NUMBER]))
 
 
+def waiting(deletes: pa.Table, in_turn: bool, ordered: bool) -> pa.Table:
+    for name, flag in ((IN_TURN, in_turn), (ORDERED, ordered)):
+        deletes = deletes.append_column(name, arrow(np.full(len(deletes), flag)))
+    return deletes
+
+
+def unproven(placed: Iterable[pa.Table]) -> dict[int, tuple[int, int]]:
+    """By receipt, the deletes that may be older than their place: the commit that each does follow, and its arrival."""
+    found: dict[int, tuple[int, int]] = {}
+    for rows in placed:
+        receipts, since, marks, arrivals = (numbers(rows[name]) for name in (ms.RECEIPT, SINCE, ms.MARK, ms.ARRIVAL))
+        found |= {int(receipts[row]): (int(since[row]), int(arrivals[row])) for row in np.flatnonzero(since < marks)}
+    return found
+
+
 def after_their_rows(
     deletes: Sequence[pa.Table],
     others: Iterable[pa.Table],
@@ -124,10 +144,31 @@ def after_their_rows(
     new = np.zeros(count, np.bool_)
     new[best[starts_of(receipts[best])]] = True
     new &= ~(alone[:count] & among(receipts, stored_receipts))
+    in_turn, ordered = (np.concatenate([mask_of(rows[f]) for rows in deletes] or [new]) for f in (IN_TURN, ORDERED))
+    since, rewound = _evidence(keys, arrivals, commits, orders, anchors, order)
+    new &= ~(rewound[:count] & ordered)
+    since = np.where((in_turn | ~apart[:count]) & ~rewound[:count], _SURE, since[:count])
+    np.maximum.at(best_since := np.full(len(order), -1), anchors[:count], np.where(alone[:count], -1, since))
+    since = np.maximum(since, best_since[anchors[:count]])  # those after one message are one delete
     found, start = [], 0
     for rows in deletes:
         mine, start = slice(start, start + len(rows)), start + len(rows)
         fields = {name: rows[name] for name in rows.schema.names}
         fields |= {ms.MARK: arrow(marks[mine]), ms.ORDER: arrow(orders[mine]), ms.RECEIPT: arrow(receipts[mine])}
-        found.append(pa.table(fields).filter(arrow(new[mine])))
+        found.append(pa.table(fields | {SINCE: arrow(since[mine])}).filter(arrow(new[mine])))
     return found
+
+
+def _evidence(
+    keys: Ints, arrivals: Ints, commits: Ints, orders: Ints, anchors: Ints, by_key: Ints
+) -> tuple[Ints, Mask]:
+    """For deletes: the commit that each is known to follow, and whether its file then goes back for its key."""
+    files, placed, count = arrivals >> FILE_BITS, commits >= 0, len(keys)
+    earlier, later, by_arrival = np.empty_like(keys), np.empty_like(keys), np.argsort(arrivals)
+    earlier[by_arrival] = by_arrival[np.maximum.accumulate(np.where(placed[by_arrival], np.arange(count), 0))]
+    later[by_key] = by_key[np.minimum.accumulate(np.where(placed[by_key], np.arange(count), count - 1)[::-1])[::-1]]
+    goes_on = placed[later] & (keys[later] == keys)
+    tied = (commits[later] == commits[anchors]) & (orders[later] <= orders[anchors])
+    back = goes_on & ((commits[later] < commits[anchors]) | tied)
+    since = np.where(files[earlier] == files, commits[earlier], -1)
+    return np.where(goes_on & ~back, _SURE, since), back & (files[later] == files)

@@ -50,6 +50,7 @@ class Channel(NamedTuple):
     partition: int = -1
     first_offset: int = -1  # the lowest among the records at hand
     changefeed: bool = False  # the transport is one that only changefeeds use
+    resumed: bool = False  # the file is read on from an earlier capture
 
     @property
     def carrier(self) -> str:

@@ -27,7 +27,7 @@ from cdckit.sources.feeds.messages import Dialect, Feed, Gap, Messages, Notice, 
 from cdckit.sources.feeds.placing import Placer
 from cdckit.sources.feeds.spool import Held, Spool
 from cdckit.sources.feeds.stages import Stage
-from cdckit.sources.feeds.tables import Batch, Shelving, TableUpdate
+from cdckit.sources.feeds.tables import QUIET, Batch, Shelving, TableUpdate
 from cdckit.sources.feeds.versions import History, history_of, widens
 from cdckit.sources.mysql.schema_file import read_schema
 from cdckit.sources.options import Options, SchemaText
@@ -65,7 +65,8 @@ class FeedSource:
         if messages.unplaced:
             table.traits.add(ms.EMPTY_DELETES)
         snapshots = repr(table.snapshots)
-        batch = Batch(held, table.absorb(messages), key=messages.key, unplaced=messages.unplaced)
+        in_turn = messages.channels[0].resumed or messages.channels[0].first_offset >= 0
+        batch = Batch(held, table.absorb(messages), key=messages.key, unplaced=messages.unplaced, in_turn=in_turn)
         if repr(table.snapshots) != snapshots:
             self._plans.clear()  # one table's snapshot bears on the others
         self._batches[messages.table].append(batch)
@@ -117,7 +118,8 @@ class FeedSource:
             if self.facts.statements:
                 self._plans.clear()
         effects, plans = self._effects[1], self._plans
-        due = [name for name in self._names(effects) if name in self._batches or name not in plans]
+        ripe = self.ripen(wholly=not live)
+        due = [name for name in self._names(effects) if name in self._batches or name not in plans or name in ripe]
 
         def updated(names: list[str]) -> list[tuple[str, list[Stage], list[Segment]]]:
             updates = {}
@@ -149,6 +151,15 @@ class FeedSource:
         unnamed = {v.name for v in self.source.versions if any(v.columns[p].hidden for p in v.key_positions)}
         if unnamed:
             summary.notes.append(f"The feed does not name the key of {some_of(unnamed)}. Pass key (--key) to see it.")
+
+    def ripen(self, *, wholly: bool) -> set[str]:
+        """The tables with a scan that came in many commits and is over, so that it can be put in order once."""
+        ripe, resolved = set(), min(self.facts.resolved.values(), default=-1)
+        for name, table in self.facts.tables.items():
+            for commit, quiet in table.unsorted.items():
+                table.unsorted[commit] = QUIET if wholly or commit // 1000 <= resolved else quiet + 1
+                ripe |= {name} if table.unsorted[commit] >= QUIET else set()
+        return ripe
 
     def update(self) -> Update:
         segments = [segment for segments in self._segments.values() for segment in segments]

@@ -1,10 +1,14 @@
 """Find the first change to a row that the feed never showed, which proves that the table is older than the feed."""
 
+import mmap
+import tempfile
+import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +30,7 @@ _FINDS, _TAKES, _LEAVES = 1, 2, 4
 _COUNT = 0xFF  # a slot holds a row's hash, but for these bits, which count its copies until they are full
 _UNDOABLE_ROWS, _UNDOABLE_STEPS = 1 << 20, 256
 _FIRST_SLOTS = 1 << 22  # at most
+_SLOTS_IN_MEMORY = 1 << 16  # of a search that lasts
 
 Epoch = tuple[Layout, list[Segment]]
 
@@ -74,15 +79,37 @@ class _Step(NamedTuple):
 class Search:
     """Goes on from where it was, so a commit costs only its own rows. Late input takes it back a few steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        """With a folder, many rows are kept in a nameless file there, and not in memory."""
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._close: Callable[[], object] = bool
         self._restart([], 0)
+
+    def _new_slots(self, count: int) -> Ints:
+        self._close()
+        self._file = None
+        if self._folder is None or count <= _SLOTS_IN_MEMORY:
+            return np.zeros(count, np.int64)
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._file, self._close = file, weakref.finalize(self, file.close)
+        for _ in range(0, count, _SLOTS_IN_MEMORY):  # a hole in it would meet a full disk as a signal
+            file.write(bytes(8 * _SLOTS_IN_MEMORY))
+        file.flush()
+        return _mapped(file)
 
     def _restart(self, layouts: list[Layout], rows: int) -> None:
         self._layouts, self._steps = layouts, deque[_Step]()
-        self._slots, self._taken = np.zeros(min(rows * 3 // 2 + 1, _FIRST_SLOTS), np.int64), 0
+        self._slots, self._taken = self._new_slots(min(rows * 3 // 2 + 1, _FIRST_SLOTS)), 0
 
     def first_stranger(self, epochs: Sequence[Epoch], writer: Writer, spool: Spool, withheld: Withheld) -> int | None:
         """The epochs are those of one generation."""
+        found = self._search(epochs, writer, spool, withheld)
+        if self._file:
+            self._slots = _mapped(self._file)  # the pages that were touched go with the old mapping
+        return found
+
+    def _search(self, epochs: Sequence[Epoch], writer: Writer, spool: Spool, withheld: Withheld) -> int | None:
         layouts = [layout for layout, _ in epochs]
         types = [tuple(dict(layout.columns)[name].type for name in layout.key) for layout in layouts]
         epochs = epochs[: next((n for n, other in enumerate(types) if len(other) != len(types[0])), len(types))]
@@ -142,8 +169,12 @@ class Search:
 
     def _make_room(self, rows: int) -> None:
         if (self._taken + rows) * 4 >= len(self._slots) * 3:
-            old, self._slots = self._slots, np.zeros((self._taken + rows) * 5 // 2 + 1, np.int64)
+            old, self._slots = self._slots, self._new_slots((self._taken + rows) * 5 // 2 + 1)
             _put(self._slots, old)
+
+
+def _mapped(file: IO[bytes]) -> Ints:
+    return np.frombuffer(mmap.mmap(file.fileno(), 0), np.int64)
 
 
 def _read(

@@ -32,6 +32,7 @@ from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
 _BATCH_BYTES = 16 << 20
+QUIET = 16  # captures without a row for it, after which a commit is taken to be whole
 CROWDED = 4096  # rows that cost more to rewrite than a file costs to write
 
 
@@ -43,6 +44,7 @@ class Batch(NamedTuple):
     typed: Typed = ()
     key: tuple[str, ...] = ()
     unplaced: bool = False
+    in_turn: bool = False  # see placing.IN_TURN
 
 
 class Shelving(NamedTuple):
@@ -61,6 +63,7 @@ class TableUpdate:
         self._name, self._table, self.placer = name, facts.table(name), placing.Placer(facts, name)
         self.segments, self._masks = segments, place.writer.masks(place.table)
         self.batches, self.stages = list[Batch](), list[Stage]()
+        self._unproven: dict[int, tuple[int, int]] = {}  # by receipt: see `Stored.refuse_repeats`
         self._earliest = 2**63  # of the new messages' commits
 
     def prepare(self, batches: list[Batch], effects: Sequence[Effect]) -> None:
@@ -76,6 +79,9 @@ class TableUpdate:
         self.stages = stages = plan(self._facts, self._name, effects)
         homes = self._homes()
         stale = [segment for segment in self.segments if self._is_stale(segment, stages, homes[segment.path])]
+        for commit in [commit for commit, quiet in self._table.unsorted.items() if quiet >= QUIET]:
+            stale += [segment for segment in self.segments if segment.first // STEPS <= commit <= segment.last // STEPS]
+            del self._table.unsorted[commit]
         self.batches = batches + self._unstore(self._with_neighbours(stale))
 
     def _homes(self) -> dict[str, int]:
@@ -104,6 +110,9 @@ class TableUpdate:
                 pieces, stages, number, [segment for segment in self.segments if homes.get(segment.path) == number]
             )
         self.segments.sort(key=lambda segment: segment.first)
+        if self._unproven and stages[-1].layout.key:
+            latest = [segment for segment in self.segments if segment.first >= stages[-1].seq]
+            self._place.stored.refuse_repeats(latest, self._unproven, stages[-1].layout)
 
     def _with_contemporaries(self, batches: list[Batch]) -> Iterator[pa.Table]:
         """The positions of the new messages, and of the stored ones that are not older than all of them."""
@@ -124,10 +133,11 @@ class TableUpdate:
         narrow = (b.held.read([*key, *placing.FIELDS, ms.ARRIVAL]) for b in others if set(key) <= set(b.held.names))
         end = self.segments[-1].last // STEPS if self.segments else None
         receipts = self._place.stored.receipts(self.segments)
-        waiting = [batch.held.read() for batch in deletes]
+        waiting = [placing.waiting(b.held.read(), b.in_turn, self._facts.feed.kind == ms.DEBEZIUM) for b in deletes]
         placed = placing.after_their_rows(waiting, narrow, key, self.placer, end, receipts.values())
         # Where a delete is read again, the place that it is given now replaces the one that it has.
         again = np.sort(np.concatenate([numbers(rows[ms.RECEIPT]) for rows in placed]))
+        self._unproven = placing.unproven(placed)
         holders = [
             each for each in self.segments if each.path in receipts and among(again, [receipts[each.path]]).any()
         ]
@@ -250,6 +260,8 @@ class TableUpdate:
                 new = [self._place.stored.behind(ending, piece.held.read(), conformer) for piece in pieces]
                 if all(mask is not None for mask in new):
                     pieces, touched, fences = self._filtered(pieces, new), touched[len(ending) :], [first + 1]
+                    if any(piece.samples[0][0] == first for piece in pieces):
+                        self._table.unsorted[first] = 0
         else:
             self._place.stored.forget_endings()
         self._take(touched)

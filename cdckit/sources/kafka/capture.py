@@ -63,6 +63,8 @@ def capture(session: Session, address: Address) -> None:
         while not session.stopping:
             with suppress(OutOfRange):  # what was not committed is read again, after the loss is recorded
                 if _Reader(session, address, settings, registry, intake, topics).run():
+                    if not session.stopping:
+                        intake.settle()
                     return
 
 
