@@ -19,7 +19,9 @@ class Selection:
         return cls(_listed(include), _listed(exclude))
 
     def takes(self, table: str) -> bool:
-        return (not self.include or _matches(table, self.include)) and not _matches(table, self.exclude)
+        return (not self.include or _matches(table, self.include)) and not (
+            self.exclude and _matches(table, self.exclude)
+        )
 
     def unmatched(self, tables: Iterable[str]) -> list[str]:
         """The patterns that name none of these tables, which are probably misspelt."""

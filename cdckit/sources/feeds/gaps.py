@@ -21,6 +21,8 @@ def gaps_of(facts: Facts, chapters: Sequence[Chapter]) -> Iterator[Reason]:
     tables = [facts.table(name) for name in dict.fromkeys(chapter.table for chapter in chapters)]
     for gap in (gap for table in tables for gap in table.gaps.values()):
         yield max(start, gap.start), min(end, gap.end), gap.cause, gap.remedy
+    if not facts.backlog and not facts.holes:
+        return
     topics = {topic for table in tables for topic, _, _ in table.streams}
     scan = tables[0].snapshots.get(stage.commit if stage.snapshot is None else stage.snapshot)
 
