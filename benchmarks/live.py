@@ -21,7 +21,7 @@ from tests.live.killing import eventually
 from tests.servers import Server
 
 SHARE_OF_FILE_SPEED = 0.6
-DEBEZIUM_ROWS = 800_000
+DEBEZIUM_ROWS = 600_000
 RATE, SECONDS, PER_ROUND_TRIP = 2_000, 20, 10  # transactions
 CONTENDER = [sys.executable, "-m", "benchmarks.live_contenders"]
 
