@@ -68,6 +68,17 @@ def test_json_lines_keep_a_decimal_as_written(store, tmp_path):
     assert json.loads(gzip.decompress(path.read_bytes())) == {"a": "20.40", "d": [{"b": {"c": "1.10"}}]}
 
 
+def test_json_lines_keep_the_numbers_of_a_json_column(store, tmp_path):
+    rest = (
+        """20.40 as "a'""b", 'x,"\ny' as t, timestamptz '2026-03-04 12:00Z' as ts, 'nan'::double as f, null::int as n"""
+    )
+    document = """'{"n": [1.10, 0.12345678901234567890123,],\n "s": "a \\" ,] b"}'::json as doc, null::json as none"""
+    plain = store.export(f"select {rest}", tmp_path / "plain.jsonl").path.read_text()
+    exported = store.export(f"select {rest}, {document}", tmp_path / "a.jsonl.gz")
+    nested = ',"doc":{"n":[1.10,0.12345678901234567890123],"s":"a \\" ,] b"},"none":null}\n'
+    assert (exported.rows, gzip.decompress(exported.path.read_bytes()).decode()) == (1, plain[:-2] + nested)
+
+
 def test_csv_keeps_formulas_from_running(store, tmp_path):
     texts = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t1", "-12.50", "1=1", "plain"]
     query = f"select unnest({texts}) as \"=name\", -1 as n, '=2'::enum('=2') as label".replace("'\\t1'", "chr(9) || 1")

@@ -8,7 +8,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 from cdckit.model.errors import BadQuery
-from cdckit.outputs.export.values import for_columnar, for_json, inert_select_list, select_list
+from cdckit.outputs.export.values import for_columnar, for_json, inert_select_list, json_line, select_list
 from cdckit.query import quoting
 from cdckit.query.engine import reporting_failures
 
@@ -65,6 +65,8 @@ def _raw_csv(relation: DuckDBPyRelation, path: Path) -> int:
 
 
 def _jsonl(relation: DuckDBPyRelation, path: Path) -> int:
+    if "JSON" in map(str, relation.types):
+        return _copy(relation, json_line(relation), path, "FORMAT csv, HEADER false, QUOTE '', ESCAPE ''")
     return _copy(relation, select_list(relation, for_json), path, "FORMAT json")
 
 

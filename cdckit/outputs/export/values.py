@@ -1,5 +1,6 @@
 """SQL that puts values in a form which a file format holds without loss."""
 
+import json
 import re
 from collections.abc import Callable
 
@@ -13,6 +14,7 @@ from cdckit.query import quoting
 Conversion = Callable[[str, str], str]
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_JSON_SLACK = r"""("(?:[^"\\]|\\.)*")|\s+|,\s*([\]}])"""  # spaces and trailing commas, and the strings to pass over
 _NUMBER = r"-?\d+(\.\d+)?"
 
 
@@ -64,6 +66,18 @@ def converted(value: str, type: DuckDBPyType, convert: Conversion, depth: int = 
 def select_list(relation: DuckDBPyRelation, convert: Conversion) -> str:
     values = [converted(f"#{index}", type, convert) for index, type in enumerate(relation.types, 1)]
     return _aliased(values, relation.columns)
+
+
+def json_line(relation: DuckDBPyRelation) -> str:
+    """A row as an object's text. DuckDB's own writer would parse a JSON column, and pass its numbers through floats."""
+    members = []
+    for index, (name, type) in enumerate(zip(distinct_names(relation.columns), relation.types, strict=True), 1):
+        if str(type) == "JSON":
+            value = rf"regexp_replace(#{index}::VARCHAR, {quoting.text(_JSON_SLACK)}, '\1\2', 'g')"
+        else:
+            value = f"to_json({converted(f'#{index}', type, for_json)})::VARCHAR"
+        members.append(f"{quoting.text(json.dumps(name, ensure_ascii=False) + ':')} || coalesce({value}, 'null')")
+    return f"concat('{{', concat_ws(',', {', '.join(members)}), '}}')"
 
 
 def inert_select_list(relation: DuckDBPyRelation) -> str:
