@@ -2,9 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
+
+import pyarrow as pa
 
 from cdckit.api.capturing import capture
 from cdckit.model.errors import BadQuery, Error
@@ -18,6 +21,9 @@ from cdckit.query.view import View
 from cdckit.sources.live.comparing import Counterpart, Interrupted, ServerTable, server_with
 from cdckit.store import locks
 from cdckit.store.catalog import WRITER_LOCK, Catalog
+from cdckit.store.hashing import mask_key
+from cdckit.store.masking import masked_values
+from cdckit.store.masks import ways_of
 
 FOLLOWER_SECONDS, FEED_SECONDS = 60.0, 5.0  # without a commit, after which another capture is no longer waited for
 SNAPSHOT_SECONDS = 10.0
@@ -63,7 +69,7 @@ class Pairing:
         with closing(tables), progress_bar("verify", 0, " rows") as advance:
             for table in tables:
                 with suppress(Interrupted):
-                    copies[table.name] = table, Copy.of(table.batches, folder, advance)
+                    copies[table.name] = table, Copy.of(self._masked(table), folder, advance)
 
         def reached() -> bool:
             sources = map(self._catalog.contents().sources.__getitem__, self._ids)
@@ -72,6 +78,17 @@ class Pairing:
         self._await(reached, FOLLOWER_SECONDS if self._options else FEED_SECONDS, renewed=True)
         self._catch_up()
         return list(copies.values())
+
+    def _masked(self, table: ServerTable) -> Iterator[pa.Table]:
+        """Before they reach a file, even a temporary one."""
+        settings = self._catalog.contents().settings
+        ways = ways_of(settings.rules, settings.shards, self.prefix + table.name)
+        key = cache(lambda: mask_key(settings.rules.key_print))
+        for batch in table.batches:
+            for place, name in enumerate(batch.column_names):
+                if how := ways.get(name.lower()):
+                    batch = batch.set_column(place, name, masked_values(batch[place].combine_chunks(), None, how, key))
+            yield batch
 
     def await_snapshots(self, tables: set[str]) -> bool:
         """Whether any of these tables has become known again."""

@@ -15,7 +15,7 @@ from cdckit.model.schema import Column
 from cdckit.model.selection import Selection
 from cdckit.model.summary import some_of
 from cdckit.query.as_of import exists, rows_at
-from cdckit.query.comparison import NO_DIFFERENCES, Copy, compare
+from cdckit.query.comparison import CHANGED, NO_DIFFERENCES, Copy, compare
 from cdckit.query.result import Result
 from cdckit.query.view import View
 from cdckit.sources.live.comparing import ServerTable
@@ -26,6 +26,7 @@ _SHOWN_ROWS = 20
 _DIFFERENCES = ".differences"
 _UNLOGGED = "It was changed in a way that the log does not show, as with logging off. Capture a new dump of it."
 _MOVED_ON = "The server may have moved on. Capture the rest of its changes, and verify while it is quiet."
+_UNTYPED = "Its events name no types, so dates and decimals may be raw. Capture again with schema (--schema)."
 _UNSEEN = "If it is there, grant the account SELECT on it. If it was dropped, the store has not seen that."
 
 
@@ -103,6 +104,8 @@ def _check(pairing: Pairing, view: View, table: ServerTable, copy: Copy) -> Chec
     size = f"{copy.rows:,} row{'s' * (copy.rows != 1)}"
     if not counts:
         return Check(name, Status.OK, f"{size}, equal {place}")
+    if source.assumed and CHANGED in counts and any(column.native.guessed for column in columns):
+        fix = _UNTYPED
     differing = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     return Check(name, Status.FAILED, f"{differing} against the server's {size}, {place}", fix)
 

@@ -10,10 +10,13 @@ from typer.testing import CliRunner
 
 import cdckit
 from cdckit.cli import app
+from cdckit.query.comparison import Copy
+from cdckit.store.hashing import KEY_VARIABLE
 from tests.dump.conftest import server  # noqa: F401
 from tests.dump.test_on_servers import fill, run
 from tests.feeds.writing import event, in_mysql
 from tests.live.test_snapshot import on_one, repeating
+from tests.upkeep.looking import KEY, found_in
 from tests.workload import column_types, schema
 
 # ruff: noqa: F811
@@ -196,3 +199,33 @@ def test_a_store_of_debezium_events(server, store, tmp_path):
     ]
     run(server, UNLOGGED, "UPDATE t SET n = 2.51")
     assert [row[3:] for row in store.verify(server.url("dumped")).differences] == [({"n": "2.50"}, {"n": "2.51"})]
+
+
+@on_one
+def test_events_without_types_are_told_to_give_a_schema(server, store, tmp_path):
+    run(server, "CREATE TABLE t (id INT PRIMARY KEY, day DATE)", "INSERT INTO t VALUES (1, '1970-01-03')")
+    created = event("c", None, {"id": 1, "day": 2}, in_mysql(1, 100, db="dumped"))
+    (events := tmp_path / "events.jsonl").write_text(json.dumps(created))
+    store.capture(events, key="id")
+    [check] = store.verify(server.url("dumped")).failed
+    assert "--schema" in check.fix
+    store.capture(events, key="id", schema="CREATE TABLE dumped.t (id INT PRIMARY KEY, day DATE)")
+    assert store.verify(server.url("dumped")).ok
+
+
+@on_one
+def test_masked_values_reach_no_temporary_file(server, store, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    run(server, "CREATE TABLE t (id INT PRIMARY KEY, email TEXT, card TEXT, tier ENUM('secret-3'))")
+    run(server, "INSERT INTO t VALUES (1, 'secret-1', 'secret-2', 'secret-3'), (2, NULL, NULL, NULL)")
+    store.capture(server.url("dumped"), mask={"t": {"id": "hash", "email": "hash", "card": "drop", "tier": "hash"}})
+    copy, seen = Copy.of, []
+
+    def copy_and_search(*arguments):
+        made = copy(*arguments)
+        seen.append(found_in(made.file.parent, "secret-"))
+        return made
+
+    monkeypatch.setattr(Copy, "of", copy_and_search)
+    assert store.verify(server.url("dumped")).ok
+    assert seen and not any(seen)
