@@ -4,6 +4,7 @@ import copy
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +26,8 @@ from cdckit.store import rules as ruled
 from cdckit.store import statements
 from cdckit.store.catalog import Catalog
 from cdckit.store.enforcing import Traces
-from cdckit.store.erasures import key_columns
-from cdckit.store.hashing import digests, mask_key, typed_constant
+from cdckit.store.erasures import are_erased, key_columns
+from cdckit.store.hashing import KEY_VARIABLE, digests, key_file, mask_key, typed_constant
 from cdckit.store.kin import is_copy
 from cdckit.store.masking import masked_values
 from cdckit.store.segments import STATEMENTS
@@ -47,18 +48,25 @@ def erase(catalog: Catalog, new_view: Callable[[], View], table: str, key: RowKe
 
 def _plan(view: View, table: str, key: RowKey) -> tuple[Removal, list["_Row"]]:
     name = view.full_name(table)
-    rows = [row for member in view.members(name) if (row := _Row(view, member, key)).changes]
+    rows = [row for member in view.members(name) if (row := _Row(view, member, key)).changes or row.may_have_expired()]
     removal = Removal(f"the row {key!r} of {name}", possible=bool(rows))
     for row in rows:
         for table_name, _ in row.changes:
             removal.tables[table_name] = removal.tables.get(table_name, 0) + 1
-        removal.statements += row.count_statements()
+        removal.statements += row.count_statements() + len(row.ddl)
+        if not row.changes:
+            removal.notes.append(f"{row.table} has no such row now. If one has expired, sync targets will lose it.")
         if others := sorted({", ".join(map(str, stay[0])) for stay in row.stays if stay[0] != row.key}):
             removal.notes.append(f"It also had the key {'; '.join(others)}.")
         if row.referenced:
             removal.notes.append(
                 "Other rows refer to it by a foreign key. They stay, and so does the key that they hold."
             )
+    if sources := {row.source.label for row in rows if row.source.undecided or row.ddl}:
+        removal.notes.append(
+            f"DDL or a prepared transaction of {min(sources)} may show the row, so that is encrypted. "
+            f"Later captures need the key, which is {KEY_VARIABLE} or else {key_file()}."
+        )
     return removal, rows
 
 
@@ -68,9 +76,12 @@ def _carry_out(writer: Writer, view: View, table: str, key: RowKey) -> Removal:
         return removal
     salt, erasures = rules.salt or secrets.token_hex(16), list(copy.deepcopy(rules.erasures))
     for new in (row.erasure(salt) for row in rows):
-        alike = (old for old in erasures if replace(old, stays=[], names=[]) == replace(new, stays=[]))
+        alike = (
+            old for old in erasures if (old.table, old.columns, old.hashed) == (new.table, new.columns, new.hashed)
+        )
         if old := next(alike, None):
             old.stays += new.stays
+            old.statements += new.statements
         else:
             erasures.append(new)
     seqs = {table: {seq for row in rows for name, seq in row.changes if name == table} for table in removal.tables}
@@ -83,7 +94,7 @@ class _Row:
     """Whatever had a key in the tables of one name."""
 
     def __init__(self, view: View, name: str, given: RowKey) -> None:
-        self._view, self._name, self._version = view, name, view.named[name][-1][1]
+        self._view, self.table, self._version = view, name, view.named[name][-1][1]
         self.source, self.key = view.source_of(name), self._as_stored(parse_key(self._version, given))
         self._end = cut_at(view, self.source, None).seq
         versions = [version for version in self.source.versions if version.table_id >= 0]
@@ -100,6 +111,25 @@ class _Row:
         self.referenced = False
         for life, finder in self._finders.items():
             self._gather(life, finder)
+        self.ddl = self._telling_ddl()
+
+    def may_have_expired(self) -> bool:
+        """A sync target may still have it then, marked as deleted."""
+        rules = self._view.contents.settings.rules
+        return bool(self.source.horizon) and not are_erased(rules, self.table, self._typed(self.key), ever=True)[0]
+
+    def _typed(self, key: KeyText) -> list[pa.Array]:
+        columns = (self._version.columns[position] for position in self._version.key_positions)
+        return [typed_constant(Constant(part), column.type) for part, column in zip(key, columns, strict=True)]
+
+    def _telling_ddl(self) -> list[int]:
+        """The seqs of the statements that have a value of its own."""
+        changes = self.source.schema_changes
+        texts = pa.array([change.statement for change in changes], "string")
+        before, after = (
+            statements.mention(t, self._values) for t in (texts, statements.without_values(texts, ddl=True))
+        )
+        return sorted({changes[index].seq for index in np.flatnonzero(pc.and_not(before, after))})
 
     def _as_stored(self, key: KeyText) -> KeyText:
         key_print = self._view.contents.settings.rules.key_print
@@ -130,8 +160,8 @@ class _Row:
         children = (child for bearers in view.named.values() for child, _ in bearers if life in child.parents.values())
         for child in dict.fromkeys(children):
             self.referenced |= any(self._refers(child, life, finder, changes))
-        if view.segments(self.source, STATEMENTS):
-            self._values.update(self._telling_values(life, finder, changes))
+        if view.segments(self.source, STATEMENTS) or any(change.statement for change in self.source.schema_changes):
+            self._values.update(*map(_spellings, self._telling_values(life, finder, changes)))
 
     def _refers(self, child: Life, life: Life, finder: Finder, changes: str) -> Iterator[bool]:
         shown = dict(zip(finder.heading.types, finder.heading.shown, strict=True))
@@ -169,7 +199,7 @@ class _Row:
 
     def shows_in(self, texts: pa.Array) -> pa.Array:
         """Which SQL texts have a value of its own, or its table's name and its key."""
-        parts = {part for key, _, _ in self.stays for part in key if part}
+        parts = {text for key, _, _ in self.stays for part in key if part for text in _spellings(part)}
         tables = {name.rpartition(".")[2] for name, _ in self.changes}
         by_key = pc.and_(statements.mention(texts, tables), statements.mention(texts, parts))
         return pc.or_(by_key, statements.mention(texts, self._values))
@@ -185,13 +215,27 @@ class _Row:
 
     def erasure(self, salt: str) -> ruled.Erasure:
         columns = [self._version.columns[position] for position in self._version.key_positions]
-        stays = []
-        for key, start, end in self.stays:
-            parts = [typed_constant(Constant(part), column.type) for part, column in zip(key, columns, strict=True)]
-            digest, stretch = digests(parts, salt)[0].as_py(), widened(self.source, start, end)
-            stays.append(ruled.Stay(digest, *stretch, self._end, asked=key == self.key, referenced=self.referenced))
+        stays = [
+            ruled.Stay(
+                digests(self._typed(key), salt)[0].as_py(),
+                *widened(self.source, start, end),
+                self._end,
+                vacant=not self.changes,
+                asked=key == self.key,
+                referenced=self.referenced,
+            )
+            for key, start, end in self.stays
+        ]
         hashed = tuple(bool(column.mask) for column in columns)
-        return ruled.Erasure(self.source.id, self._name, tuple(self._version.key_names), hashed, stays)
+        return ruled.Erasure(self.source.id, self.table, tuple(self._version.key_names), hashed, stays, [], self.ddl)
+
+
+def _spellings(value: str) -> set[str]:
+    """As a string in SQL may have it."""
+    escaped = {value, value.replace("\\", "\\\\")}
+    escaped |= {text.replace("\n", "\\n").replace("\r", "\\r") for text in escaped}
+    quotes = list(product(("'", "''", "\\'"), ('"', '""', '\\"')))
+    return {text.replace("'", single).replace('"', double) for text in escaped for single, double in quotes}
 
 
 def _keyed(life: Life, key: tuple[int, ...]) -> Version | None:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cdckit.api.removal import Removal
-from cdckit.model.changes import COMMIT, TS, fields_for
+from cdckit.model.changes import TS, fields_for
 from cdckit.model.errors import BadQuery, IncompleteHistory
 from cdckit.model.points import EPOCH, Instant, Point, is_time, parse_point, show_position, show_time, to_datetime
 from cdckit.model.progress import progress_bar
 from cdckit.model.schema import Version
 from cdckit.model.summary import some_of
-from cdckit.model.timeline import STEPS, Horizon, Notation, Source
+from cdckit.model.timeline import Horizon, Notation, Source
 from cdckit.query.base_rows import base_batches
 from cdckit.query.cuts import cut_at
 from cdckit.query.expired import Expired, base_of, events_by
@@ -112,18 +112,18 @@ class _Past:
             self.counts[segment.table] += self._parts[segment.path][0]
         self.horizon = Horizon(seq, self._earliest(before), *self._names())
 
-    def _part(self, segment: Segment) -> tuple[int, int | None, int]:
-        """Of its changes by the horizon: their number, the latest time and the last commit."""
+    def _part(self, segment: Segment) -> tuple[int, int | None]:
+        """Of its changes by the horizon: their number and the latest time."""
         if segment.last <= self._seq:
-            return segment.rows, segment.last_ts, segment.last // STEPS
+            return segment.rows, segment.last_ts
         rows = f"{self._view.scan([segment])} WHERE {up_to(self._seq)}"
-        [(count, ts, commit)] = self._view.fetch(f"SELECT count(*), epoch_us(max({TS})), max({COMMIT}) FROM {rows}")
-        return count, ts, commit
+        [(count, ts)] = self._view.fetch(f"SELECT count(*), epoch_us(max({TS})) FROM {rows}")
+        return count, ts
 
     def _earliest(self, before: Point) -> int | None:
         """The first time that is known to lie at the horizon or after it. A dump has no time of its own."""
         source, view = self.source, self._view
-        past = [ts for _, ts, _ in self._parts.values()] + [c.ts for c in source.schema_changes if c.seq <= self._seq]
+        past = [ts for _, ts in self._parts.values()] + [c.ts for c in source.schema_changes if c.seq <= self._seq]
         latest = max(filter(None, [*past, source.horizon.ts if source.horizon else None]), default=0)
         times = [latest, source.reached, *(segment.first_ts for segment in self._segments if segment.first > self._seq)]
         times += [point.micros] if is_time(before) and isinstance(point := parse_point(before), Instant) else []
@@ -177,9 +177,6 @@ class _Past:
             stale += unseen
             empty = {name: fields for name, fields in empty.items() if batch[fields.value].null_count == len(batch)}
         generation, earlier = life.generation(version), base_of(view, life, version)
-        expired = [s for each in generation for s in view.segments_of(life.source, each) if s.path in self._parts]
-        commits = [commit for s in expired for commit in (s.first // STEPS, self._parts[s.path][2])]
-        commits += earlier.commits or () if earlier else ()
         events, last_ts = events_by(view, life, version, seq)
         base = Base(
             version,
@@ -187,7 +184,6 @@ class _Past:
             base_start(self.source, seq) + stale if stale else 0,
             frozenset(empty),
             earlier.start if earlier else generation[0].start,
-            (min(commits), max(commits)) if commits else None,
             events - sum(segment.rows for segment in written),
             last_ts,
         )

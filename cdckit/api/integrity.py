@@ -20,7 +20,7 @@ from cdckit.model.selection import Selection
 from cdckit.query.agreement import first_disagreement
 from cdckit.query.view import Life, View
 from cdckit.store.catalog import RESOLVED
-from cdckit.store.segments import STATEMENTS, TRANSACTIONS, Segment, describe
+from cdckit.store.segments import Segment, describe, has_cells
 
 _DESCRIBED = ("rows", "first", "last", "first_ts", "last_ts", "fields", "ops", "lacking", "lacks_old", "patches")
 _RESTORE = "Restore the store from a backup, or capture into a new one."
@@ -76,7 +76,7 @@ def _misplaced(view: View) -> Iterator[str]:
             versions[source.id, version.name].append(version)
     for (source_id, table), chain in view.contents.segments.items():
         yield from (f"{a.path} and {b.path} of {table} overlap" for a, b in pairwise(chain) if a.last >= b.first)
-        for segment in chain if table not in (TRANSACTIONS, STATEMENTS) else ():
+        for segment in chain if has_cells(table) else ():
             if not any(v.start <= segment.first and segment.last < v.end for v in versions[source_id, table]):
                 yield f"{segment.path} lies in no one version of {table}"
 

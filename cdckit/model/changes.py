@@ -28,6 +28,11 @@ ORIGIN = "_origin"  # NULL or missing is "log"
 MOVED = "_moved"  # this insert continues the row that the change before it deleted
 NO_CASCADE = "_no_cascade"  # foreign-key actions were switched off, or are logged themselves
 
+# A feed's changes have these too. Unlike a step, they are the same whenever a message is read.
+ORDER = "_feed:order"  # its place in the commit
+ROW = "_feed:row"  # and within that
+RECEIPT = "_feed:receipt"  # of a record that nothing else tells from its like; a delete's is a digest with its key
+
 # A source's list of transactions has these too, and its list of statement texts the last.
 BEGAN, BYTES, THREAD, SQL = "began", "bytes", "thread", "sql"
 

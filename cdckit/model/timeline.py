@@ -133,6 +133,7 @@ class Source:
     landmarks: tuple[tuple[int, str], ...] = ()  # the positions of some commits, where the notation is LISTED
     horizon: Horizon | None = None  # set by the store
     successors: tuple[Successor, ...] = ()  # where the notation is FILE_OFFSET
+    undecided: bool = False  # its reader's state holds the raw rows of a transaction that has no outcome yet
 
     @property
     def logs(self) -> tuple[Successor, ...]:

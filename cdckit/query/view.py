@@ -21,7 +21,7 @@ from cdckit.query import quoting
 from cdckit.query.engine import reporting_failures
 from cdckit.store.cache import Cache
 from cdckit.store.catalog import Catalog, Contents
-from cdckit.store.segments import SHADOW, Segment
+from cdckit.store.segments import EXPIRED, SHADOW, Segment
 
 
 @dataclass(eq=False)
@@ -139,7 +139,8 @@ class View:
 
     def all_segments(self, source: Source) -> list[list[Segment]]:
         """By table."""
-        return [segments for (owner, _), segments in self.contents.segments.items() if owner == source.id]
+        chains = self.contents.segments.items()
+        return [chain for (owner, table), chain in chains if owner == source.id and not table.startswith(EXPIRED)]
 
     def segments_of(self, source: Source, version: Version) -> list[Segment]:
         segments = self.segments(source, version.name)

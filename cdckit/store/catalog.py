@@ -20,6 +20,7 @@ from cdckit.model.timeline import Source
 from cdckit.store import locks
 from cdckit.store.parquet import read_parquet
 from cdckit.store.rules import Rules
+from cdckit.store.sealing import unlocked
 from cdckit.store.segments import Segment
 
 if TYPE_CHECKING:
@@ -218,6 +219,10 @@ class Catalog:
 
     def state(self, source: int) -> bytes:
         """What the source's reader saved in order to resume."""
+        return unlocked(self.stored_state(source))
+
+    def stored_state(self, source: int) -> bytes:
+        """The same, perhaps encrypted. It can be committed again without the key."""
         with self.reporting_failures(), self._connect() as connection:
             return bytes(connection.execute("SELECT state FROM sources WHERE id = ?", [source]).fetchone()[0])
 

@@ -28,7 +28,7 @@ def compact(writer: Writer, *, gradually: bool = False) -> int:
                 runs += [*closed, *(_tiers(last) if gradually else [last])]
         if fewer := sum(len(run) - 1 for run in runs):
             merged = [run[0] if len(run) == 1 else writer.merge(run) for run in runs]
-            writer.commit(source, writer.catalog.state(source.id), merged)
+            writer.commit(source, writer.catalog.stored_state(source.id), merged)
             saved += fewer
     return saved
 

@@ -13,16 +13,16 @@ import pyarrow as pa
 from cdckit.model.changes import COMMIT, SQL
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, STEPS, Doubt, Source
-from cdckit.store import horizon, masks, shadows, statements
+from cdckit.store import horizon, masks, repeats, shadows, statements
 from cdckit.store.catalog import Contents
 from cdckit.store.drafts import Drafts, count_before
-from cdckit.store.erasures import Eraser
+from cdckit.store.erasures import Eraser, with_emptied
 from cdckit.store.hashing import mask_key
 from cdckit.store.kin import version_of
 from cdckit.store.masking import masked_batch, masked_source, with_folded_cascades
 from cdckit.store.masks import Ways
 from cdckit.store.rules import Expiry, Rules
-from cdckit.store.segments import BASE, SHADOW, STATEMENTS, TRANSACTIONS, Segment
+from cdckit.store.segments import BASE, EXPIRED, SHADOW, STATEMENTS, TRANSACTIONS, Segment
 
 _THREADS = 2
 
@@ -51,6 +51,7 @@ class Enforcer:
         """The source as queries see it, and the segments that may be stored."""
         self._adds |= any(not segment.own and segment.path not in self._committed for segment in segments)
         told, expiry = shadows.without_shadows(source), self.rules.expiries.get(source.id)
+        told = with_emptied(told, self._contents.sources.get(source.id), self.rules.erasures)
         shown = horizon.from_horizon(told, expiry) if expiry else told
         masked = masks.masked_in(shown, self.rules, self._shards) if self.rules.masks else {}
         self._versions[source.id] = shown.versions
@@ -67,6 +68,9 @@ class Enforcer:
             shown = masked_source(shown, masked, self._key)
             self.rules = replace(self.rules, masked=self.rules.masked | masked)
         segments = self._blanked(segments, commits, masked, everywhere=bool(added))
+        segments = self._without_idle_shadows(shown, segments)
+        seqs = {seq for erasure in self.rules.erasures if erasure.source == source.id for seq in erasure.statements}
+        shown = replace(shown, schema_changes=statements.blanked_ddl(shown.schema_changes, masked, seqs))
         return shadows.with_shadows(shown, {segment.table for segment in segments}), segments
 
     def conclude(self, coming: Collection[str]) -> Rules:
@@ -102,6 +106,15 @@ class Enforcer:
         self._note_removal(segments, left)
         return left, commits
 
+    def _without_idle_shadows(self, source: Source, segments: list[Segment]) -> list[Segment]:
+        """An erasure may have taken the last row that referred to an earlier one."""
+        left = []
+        for segment in segments:
+            due = segment.table.startswith(SHADOW) and (self._traces.seqs or segment.path not in self._committed)
+            left += shadows.needed(self._drafts, source, segment, segments) if due else [segment]
+        self._note_removal(segments, left)
+        return left
+
     def _expired(self, source: Source, segments: list[Segment], expiry: Expiry) -> list[Segment]:
         """The last expired transaction stays listed, so that its id is still a point."""
         last, left = expiry.horizon.seq, []
@@ -114,23 +127,35 @@ class Enforcer:
             if segment.first >= first or segment.table.removeprefix(SHADOW) not in names:
                 left.append(segment)
                 continue
-            if source.assumed and segment.path not in self._committed and not segment.own:
-                self._doubt_late(source.id, segment)
-            if segment.last >= first:
+            judged = source.assumed and not segment.own
+            if judged or segment.last >= first:
                 batch = self._drafts.read(segment)
-                left += self._drafts.rewrite(segment, batch[count_before(batch, first) :])
+                count = count_before(batch, first)
+                left += self._drafts.rewrite(segment, batch[count:])
+                left += self._judged(source, segment, batch[:count], segments) if judged else ()
+        for change in source.schema_changes if source.assumed else ():
+            if change.kind == "truncate" and change.seq <= last:
+                self._doubt_late(source, change.table_id, change.seq)
         return left
 
-    def _doubt_late(self, source: int, segment: Segment) -> None:
-        """A feed repeats itself. But changes from outside the stretch that was expired are missing from the base."""
-        expiry = self.rules.expiries[source]
-        if not (base := expiry.bases.get(segment.table)) or any(doubt.cause == horizon.LATE for doubt in base.doubts):
-            return
-        commits, (first, last) = self._drafts.read(segment, [COMMIT])[COMMIT].to_numpy(), base.commits or (0, -1)
-        commits = commits[(commits >= base.start // STEPS) & (commits < expiry.horizon.seq // STEPS)]
-        if ((commits < first) | (commits > last)).any():
+    def _judged(self, source: Source, segment: Segment, expired: pa.Table, segments: list[Segment]) -> list[Segment]:
+        """A feed repeats itself. But a change that was not stored when its time expired is missing from the base."""
+        if not (version := version_of(segment, source.versions)):
+            return []
+        if segment.path in self._committed:
+            return [repeats.remembered(self._drafts, segment, expired, version)]
+        if not repeats.are_repeats(self._drafts, expired, version, segments):
+            self._doubt_late(source, version.table_id, segment.last)
+        return []
+
+    def _doubt_late(self, source: Source, table_id: int, seq: int) -> None:
+        """Unless the table was emptied between then and the horizon."""
+        expiry = self.rules.expiries[source.id]
+        names = (v.name for v in source.versions if v.table_id == table_id and v.start <= expiry.horizon.seq < v.end)
+        base = expiry.bases.get(name := next(names, ""))
+        if base and seq > base.start and all(doubt.cause != horizon.LATE for doubt in base.doubts):
             doubted = replace(base, doubts=(*base.doubts, Doubt(0, 0, NEVER, horizon.LATE, horizon.REMEDY)))
-            self.rules.expiries[source] = replace(expiry, bases=expiry.bases | {segment.table: doubted})
+            self.rules.expiries[source.id] = replace(expiry, bases=expiry.bases | {name: doubted})
 
     def _masked(
         self, source: Source, segments: list[Segment], masked: dict[str, Ways], added: set[str], commits: set[int]
@@ -146,6 +171,11 @@ class Enforcer:
         )
 
         def rewritten(segment: Segment) -> Sequence[Segment]:
+            if segment.note == EXPIRED:  # a digest of clear values would let them be guessed
+                table = segment.table.removeprefix(EXPIRED)
+                hidden_now = masked.get(table, {}).items() - self.rules.masked.get(table, {}).items()
+                telling = {name.lower() for version in bearers[table] for name in repeats.telling_columns(version)}
+                return [segment] if telling.isdisjoint(dict(hidden_now)) else []
             table = segment.table.removeprefix(SHADOW)
             due = table in added or (table in masked and segment.path not in self._committed)
             if not due or not (version := version_of(segment, bearers[table])):

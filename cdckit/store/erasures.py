@@ -1,7 +1,7 @@
 """Take erased rows out of segments."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from cdckit.model.timeline import NEVER, Source, seq_of
 from cdckit.store import shadows
 from cdckit.store.drafts import Drafts, count_before
 from cdckit.store.hashing import digests
-from cdckit.store.kin import Kin, is_copy, version_of, with_copies
+from cdckit.store.kin import Kin, is_copy, lives, version_of, with_copies
 from cdckit.store.masking import Key, masked_values
 from cdckit.store.masks import Ways
 from cdckit.store.rules import HASH, Erasure, Rules
@@ -29,6 +29,19 @@ def are_erased(rules: Rules, table: str, key: list[pa.Array], *, ever: bool = Fa
     stays = (stay for erasure in rules.erasures if table in erasure.names for stay in erasure.stays)
     living = np.array([stay.key for stay in stays if ever or (stay.end == NEVER and not stay.vacant)], np.uint64)
     return np.isin(digests(key, rules.salt).to_numpy(), living) if len(living) else np.zeros(len(key[0]), np.bool_)
+
+
+def with_emptied(source: Source, stored: Source | None, erasures: Iterable[Erasure]) -> Source:
+    """A source may know a table only from its rows. One whose rows have all been erased stays as it was `stored`."""
+    lost = {erasure.table for erasure in erasures if erasure.source == source.id} - {v.name for v in source.versions}
+    if not (stored and lost):
+        return source
+    for table_id, life in lives(version for version in stored.versions if version.name in lost).items():
+        new_id = max((version.table_id for version in source.versions), default=0) + 1
+        versions = (replace(version, table_id=new_id) for version in life)
+        doubts = (replace(doubt, table_id=new_id) for doubt in stored.doubts if doubt.table_id == table_id)
+        source = replace(source, versions=(*source.versions, *versions), doubts=(*source.doubts, *doubts))
+    return source
 
 
 def key_columns(versions: Sequence[Version], table: str, names: Sequence[str], seq: int) -> dict[int, tuple[int, ...]]:

@@ -43,13 +43,13 @@ def mask_key(known_print: str) -> bytes:
         key = key or file.read_bytes().strip()
     except OSError as error:
         raise StoreError(
-            f"The store's masks need their key, and {file} cannot be used ({error.strerror}). "
+            f"The store's masks and erasures need their key, and {file} cannot be used ({error.strerror}). "
             f"Put the key there, or set {KEY_VARIABLE} to it."
         ) from error
     if known_print and known_print != print_of(key):
         raise StoreError(
-            f"The key in {place} is not the one that this store's masks were hashed with, so equal values would "
-            f"no longer match. Set {KEY_VARIABLE} to that key."
+            f"The key in {place} is not the one that this store's values were hashed or encrypted with. "
+            f"Set {KEY_VARIABLE} to that key."
         )
     if len(key) < _SHORTEST_KEY:
         raise StoreError(f"The key in {place} could be guessed. Give it at least {_SHORTEST_KEY} random characters.")

@@ -64,6 +64,12 @@ def from_horizon(source: Source, expiry: Expiry) -> Source:
     )
 
 
+def left_lacking(source: Source) -> list[Version]:
+    """The latest versions of the tables that only a snapshot can mend, since their base is incomplete."""
+    ids = {doubt.table_id for doubt in source.doubts if doubt.end == NEVER and doubt.remedy == REMEDY}
+    return [version for version in source.versions if version.table_id in ids and version.end == NEVER]
+
+
 def _forgotten(source: Source, expiry: Expiry) -> Iterator[tuple[int, list[Version]]]:
     """The tables that the source knew only from changes that have expired."""
     horizon, ids = expiry.horizon.seq, count(max((version.table_id for version in source.versions), default=0) + 1)

@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdckit.model import changes
-from cdckit.model.changes import ASSIGNED, CELLS, PATCH, fields_for
+from cdckit.model.changes import ASSIGNED, CELLS, DELETE, PATCH, RECEIPT, fields_for
 from cdckit.model.schema import Column, Constant, Inherited
 from cdckit.model.timeline import NEVER, Doubt, Source
-from cdckit.store.hashing import are_hashed, hashed, typed_constant
+from cdckit.store.hashing import are_hashed, digests, hashed, typed_constant
 from cdckit.store.kin import generation_end, lives
 from cdckit.store.masks import Ways
 from cdckit.store.rules import DROP
@@ -31,6 +32,12 @@ def masked_values(values: pa.Array, verbatim: pa.Array | None, how: str, key: Ke
     return pc.coalesce(hashed(verbatim, key()), hashed(values, key()))
 
 
+def masked_receipts(receipts: pa.Array, key: Key) -> pa.Array:
+    """A delete's receipt is an even digest with its row's clear key in it. A keyed, odd one takes its place."""
+    keyed = np.asarray(digests([receipts], key().hex())).view(np.int64) | 1
+    return pc.if_else(pc.equal(pc.bit_wise_and(receipts, 1), 0), keyed, receipts)
+
+
 def masked_batch(batch: pa.Table, names: Sequence[str], ways: Ways, key: Key) -> pa.Table:
     """`names` are those of all of the table's columns. The batch itself comes back if it is masked already."""
     arrays, patched, clear = dict(zip(batch.schema.names, batch.columns, strict=True)), [], False
@@ -46,6 +53,10 @@ def masked_batch(batch: pa.Table, names: Sequence[str], ways: Ways, key: Key) ->
         for position in patched:  # no patch applies to a hash, so its own hash stands for the new document
             states[states[:, position] == PATCH, position] = ASSIGNED
         arrays[CELLS] = changes.encode_states(states)
+    if RECEIPT in arrays:
+        receipts = arrays[RECEIPT].combine_chunks()
+        arrays[RECEIPT] = pc.if_else(changes.decode_ops(batch) == DELETE, masked_receipts(receipts, key), receipts)
+        clear |= not arrays[RECEIPT].equals(receipts)
     return pa.table(arrays) if clear else batch
 
 

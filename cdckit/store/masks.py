@@ -99,6 +99,8 @@ def check(
                 raise BadQuery(f"{version.name} has a mask, but the log does not name its columns. {_NAME_THEM}")
             _check_keys(version, masked.get(version.name, {}), acting, filled(version))
         kept = {mask.column.lower() for mask in masks if mask.how == KEEP}
+        for version in filter(filled, life):
+            _check_generated(version, masked.get(version.name, {}), kept)
         for table, ours, other in _possible_renames(life, masked):
             holds_rows = any(filled(version) for version in life if other.id in (c.id for c in version.columns))
             if holds_rows and other.name.lower() not in kept:
@@ -106,6 +108,15 @@ def check(
                     f"{other.name} of {table} may be the masked column {ours.name} under another name: one came as "
                     f'the other went, and the log does not say why. Add it to the mask as "hash", "drop" or "keep".'
                 )
+
+
+def _check_generated(version: Version, ways: Ways, kept: set[str]) -> None:
+    for column in version.columns if ways else ():
+        if column.native.generated and not column.hidden and column.name.lower() not in ways.keys() | kept:
+            raise BadQuery(
+                f"{column.name} of {version.name} is generated, so it may repeat a masked value. "
+                'Add it to the mask as "hash", "drop" or "keep".'
+            )
 
 
 def _check_keys(version: Version, ways: Ways, acting: set[tuple[int, int]], filled: bool) -> None:

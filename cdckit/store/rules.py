@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cdckit.model.schema import Version
-from cdckit.model.timeline import NEVER, Doubt, Horizon
+from cdckit.model.timeline import NEVER, Doubt, Horizon, Source
 
 KEEP, HASH, DROP = WAYS = ("keep", "hash", "drop")  # each hides more than the one before
 
@@ -40,6 +40,7 @@ class Erasure:
     hashed: tuple[bool, ...]  # whether each was masked
     stays: list[Stay] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # of the tables that have been searched
+    statements: list[int] = field(default_factory=list)  # the seqs of DDL that has one of the rows' own values
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,6 @@ class Base:
     stale_until: int  # rows up to this seq may have changed unseen
     empty: frozenset[str]  # the columns that hold only NULL
     start: int  # of the generation
-    commits: tuple[int, int] | None  # the first and the last that were expired
     surplus: int  # how many more events were expired than rows kept
     last_ts: int  # of those events
 
@@ -80,3 +80,9 @@ class Rules:
     def secretive(self) -> bool:
         """Whether input may hold values that must reach no file."""
         return bool(self.masks or self.erasures)
+
+    def hides_state(self, source: Source) -> bool:
+        """Whether its reader's state may hold such values, in DDL or in raw rows."""
+        masked = any(version.name in self.masked for version in source.versions)
+        in_ddl = any(erasure.statements for erasure in self.erasures if erasure.source == source.id)
+        return masked or in_ddl or (self.secretive and source.undecided)

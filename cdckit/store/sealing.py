@@ -3,13 +3,17 @@
 import hmac
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
+from cdckit.store.hashing import mask_key, print_of
+
 _PROCESS_KEY = os.urandom(32)  # so what a killed process leaves behind can never be read
 _BLOCK = 16
+_LOCKED = b"locked:"
 
 
 def _crypt(data: Any, key: bytes, counter: bytes, offset: int = 0) -> bytes:
@@ -33,6 +37,18 @@ def seal(data: Any, key: bytes = _PROCESS_KEY) -> bytes:
 
 def unseal(sealed: bytes, key: bytes = _PROCESS_KEY) -> bytes:
     return _crypt(memoryview(sealed)[_BLOCK:], _derived(key, b"seal"), sealed[:_BLOCK])
+
+
+def locked(state: bytes, key: Callable[[], bytes]) -> bytes:
+    """Sealed with the user's key, unless it is already."""
+    return state if state.startswith(_LOCKED) else _LOCKED + f"{print_of(key())}:".encode() + seal(state, key())
+
+
+def unlocked(state: bytes) -> bytes:
+    if not state.startswith(_LOCKED):
+        return state
+    _, key_print, sealed = state.split(b":", 2)
+    return unseal(sealed, mask_key(key_print.decode()))
 
 
 class Sealed(io.RawIOBase):

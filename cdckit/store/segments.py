@@ -15,6 +15,11 @@ from cdckit.model.timeline import seq_of
 TRANSACTIONS, STATEMENTS = "/transactions", "/statements"
 # The notes of the store's own segments: the rows that an expiry leaves, and the keys that erased rows cascade by.
 BASE, SHADOW = "/base", "/erased/"  # the second also begins the names of those tables
+EXPIRED = "/expired/"  # as the second, for the digests of a feed's expired changes
+
+
+def has_cells(table: str) -> bool:
+    return table not in (TRANSACTIONS, STATEMENTS) and not table.startswith(EXPIRED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +45,7 @@ class Segment:
     @property
     def own(self) -> bool:
         """Sources never see the store's own."""
-        return self.note in (BASE, SHADOW)
+        return self.note in (BASE, SHADOW, EXPIRED)
 
     @property
     def kind(self) -> str:
@@ -60,7 +65,7 @@ def describe(batch: pa.Table, path: str, source: int, table: str, size: int, not
     first, last = (seq_of(batch[COMMIT][row].as_py(), batch[STEP][row].as_py()) for row in (0, -1))
     times = pc.min_max(batch[TS])
     ops, lacking, lacks_old, patches, cascading = {}, [], False, False, np.False_
-    if table not in (TRANSACTIONS, STATEMENTS):
+    if has_cells(table):
         codes, (patterns, which) = changes.decode_ops(batch), changes.distinct_states(batch)
         counts = (int(np.count_nonzero(codes == code)) for code in range(len(changes.OPS)))
         ops = {op: count for op, count in zip(changes.OPS, counts, strict=True) if count}

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,10 @@ from cdckit.store.catalog import EVENTS, SPOOL, WRITER_LOCK, Catalog, Change
 from cdckit.store.drafts import Drafts
 from cdckit.store.enforcing import Enforcer, Traces
 from cdckit.store.hashing import mask_key
-from cdckit.store.masks import Ways, ways_of
+from cdckit.store.masks import Ways, matches, ways_of
 from cdckit.store.parquet import flush_to_disk
 from cdckit.store.rules import Rules
+from cdckit.store.sealing import locked
 from cdckit.store.segments import Segment
 
 _FLUSHING_THREADS = 16  # a disk takes many flushes at once almost as fast as one
@@ -72,6 +73,11 @@ class Writer(Drafts):
         settings = self.catalog.contents().settings
         return ways_of(settings.rules, settings.shards, table)
 
+    def awaits_table(self, describe: Callable[[], Source]) -> bool:
+        """Whether some mask has yet to find its column, so that rows cannot be committed with the source as it is."""
+        settings = self.catalog.contents().settings
+        return not all(m.matched or matches(m, describe().versions, settings.shards) for m in settings.rules.masks)
+
     def key(self) -> bytes:
         """That of the masks."""
         self._key = self._key or mask_key(self.catalog.contents().settings.rules.key_print)
@@ -91,7 +97,7 @@ class Writer(Drafts):
     def revise(self, rules: Rules, added: Mapping[int, list[Segment]], traces: Traces | None = None) -> None:
         """Change the rules, and in the same transaction apply them to these sources, which may gain segments."""
         sources = self.catalog.contents().sources
-        updates = [(sources[id], self.catalog.state(id), self._listed(id) + more) for id, more in added.items()]
+        updates = [(sources[id], self.catalog.stored_state(id), self._listed(id) + more) for id, more in added.items()]
         self.secretive |= rules.secretive
         self._commit(updates, {}, rules, traces or Traces())
 
@@ -104,6 +110,7 @@ class Writer(Drafts):
             rules = enforcer.conclude(self.coming) if enforcer else rules
         except BadQuery as error:
             raise self.refusal(error) from None
+        changes = [(s, locked(state, self.key) if rules.hides_state(s) else state, a, r) for s, state, a, r in changes]
         if added := [segment for _, _, added, _ in changes for segment in added]:
             with self.catalog.reporting_failures(), ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
                 list(threads.map(flush_to_disk, [*map(self._finished, added), self._folder / EVENTS]))

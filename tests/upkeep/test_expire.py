@@ -5,6 +5,7 @@ import pytest
 
 import cdckit
 from cdckit.demo import sample
+from cdckit.widgets.explorer import Explorer
 from tests.dump.dumping import dump
 from tests.feeds.writing import event, in_mysql, keyed, message, moment
 from tests.scripts import CASES, column, rows
@@ -68,7 +69,8 @@ def test_old_values_leave_every_file_once_nobody_reads(script):
     assert not found_in(store.path, "secret-")
 
 
-def test_a_gap_that_is_filled_too_late_stays_a_doubt(store, script):
+@pytest.mark.parametrize("live", [False, True])
+def test_a_gap_that_is_filled_too_late_is_a_doubt_until_a_snapshot(store, script, live):
     script.run("CREATE TABLE t (id INT PRIMARY KEY)")
     for id in (1, 2):
         script.rotate()
@@ -79,7 +81,7 @@ def test_a_gap_that_is_filled_too_late_stays_a_doubt(store, script):
     assert store.capture(missing).changes == 0
     with pytest.raises(cdckit.IncompleteHistory, match=r"log is missing.*has expired"):
         store.table("t").as_of()
-    store.capture(dump(script.server, script.folder / "dump.sql", "db").path)
+    store.capture(script.server.url("db") if live else dump(script.server, script.folder / "dump.sql", "db").path)
     assert rows(store.table("t").as_of()) == [(1,), (2,)]
 
 
@@ -111,6 +113,39 @@ def test_a_message_from_before_all_that_expired_makes_a_doubt(store, save):
     store.capture(save([message(5, 5, {"id": 5})]))
     with pytest.raises(cdckit.IncompleteHistory, match="only after"):
         store.table("t").as_of()
+
+
+@pytest.mark.parametrize(
+    "late", [message(11, 7, {"id": 7}), message(12, 7, {"id": 7}), message(11, 1, None), message(14, 7, {"id": 7})]
+)
+def test_a_message_that_was_missing_among_the_expired_ones_makes_a_doubt(store, save, late):
+    sent = [message(second, id, {"id": id}) for second, id in ((10, 1), (12, 2), (12, 3), (14, 4), (20, 5))]
+    store.capture(save(sent))
+    for second in (12, 15):
+        store.expire(moment(second), confirm=True)
+        store.optimize()
+    store.capture(save(sent[2:]))
+    assert len(rows(store.table("t").as_of())) == 5 and store.verify().ok
+    store.capture(save([sent[0], late]))
+    with pytest.raises(cdckit.IncompleteHistory, match="only after"):
+        store.table("t").as_of()
+
+
+def test_a_truncate_that_comes_after_its_time_expired_makes_a_doubt(store, save):
+    sent = [keyed({"id": n}, event("c", None, {"id": n}, in_mysql(n, n))) for n in (10, 12, 20)]
+    store.capture(save(sent))
+    store.expire(moment(15), confirm=True)
+    store.capture(save([event("t", None, None, in_mysql(11, 11))]))
+    with pytest.raises(cdckit.IncompleteHistory, match="only after"):
+        store.table("t").as_of()
+
+
+def test_a_brush_stops_at_the_horizon(store, save):
+    store.capture(save([message(second, second, {"id": second}) for second in (10, 20, 30)]))
+    store.expire(moment(15), confirm=True)
+    view = Explorer(store).view
+    view.brush(*(moment(second).timestamp() * 1000 for second in (5, 25)))
+    assert sum(column(view.results["timeline"], "rows")) == 1
 
 
 def test_a_sync_goes_on_merging_and_keeps_its_deleted_rows(store, save, tmp_path):

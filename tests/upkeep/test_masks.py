@@ -4,12 +4,17 @@ import io
 import stat
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cdckit
 from cdckit.demo import sample
+from cdckit.model.changes import RECEIPT
 from cdckit.sources.feeds.spool import Spool
 from cdckit.sources.files import find_files
+from cdckit.sources.mysql.definitions import Session
+from cdckit.sources.mysql.facts import without_queried_values
+from cdckit.sources.mysql.grammar import parse
 from cdckit.store import hashing, statements
 from tests.feeds.writing import event, in_mysql, keyed, message
 from tests.scripts import CASES, column, rows
@@ -220,3 +225,67 @@ def test_the_key_is_made_outside_the_store_and_another_is_refused(store, save, m
 )
 def test_sql_texts_lose_every_value(text, left):
     assert statements.without_values(pa.array([text])).to_pylist() == [left]
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        (
+            "CREATE TABLE c (v CHAR(9) DEFAULT 'x') SELECT f(1.5), 0x4a FROM 1t WHERE v = 'it\\'s' /* it's */ OR 2",
+            "CREATE TABLE c (v CHAR(9) DEFAULT 'x') SELECT f(?), ? FROM 1t WHERE v = ?   OR ?",
+        ),
+        (
+            "CREATE DEFINER='a'@'b' PROCEDURE p() UPDATE `t 1` SET v = \"x\"",
+            "CREATE DEFINER=?@? PROCEDURE p() UPDATE `t 1` SET v = ?",
+        ),
+        ("CREATE TABLE c PARTITION BY LIST (n) (PARTITION p VALUES IN (1)) AS VALUES ROW(7)", None),
+    ],
+)
+def test_queries_in_ddl_are_kept_without_values_and_mean_the_same(text, left):
+    kept = without_queried_values(text, Session("db"))
+    assert kept == (left or text.replace("7", "?"))
+    assert parse(kept, Session("db")) == parse(text, Session("db"))
+
+
+def test_ddl_shows_no_masked_value_and_a_generated_column_stops_the_capture(script, store, monkeypatch):
+    monkeypatch.setattr("cdckit.sources.binlog.capture.COMMIT_EVERY", 1)
+    script.run("CREATE TABLE first (id INT PRIMARY KEY)", "INSERT INTO first VALUES (1)")
+    script.rotate()
+    script.run(
+        "CREATE TABLE people (id INT PRIMARY KEY, kind ENUM('secret-1', 'secret-2'), low CHAR(9) AS (lower(kind)))",
+        "INSERT INTO people (id, kind) VALUES (1, 'secret-1')",
+        "ALTER TABLE people ADD card BIGINT DEFAULT 4111000011110001",
+    )
+    mask = {"kind": "hash", "card": "hash"}
+    with pytest.raises(cdckit.BadQuery, match=r"low of db\.people is generated"):
+        store.capture(script.logs(), mask={"people": mask})
+    store.capture(script.logs(), mask={"people": mask | {"low": "drop"}})
+    script.run("INSERT INTO people (id, kind, card) VALUES (2, 'secret-2', NULL)")
+    store.capture(script.logs())
+    assert rows(store.table("people").as_of()) == [
+        (1, hash_of("secret-1"), hash_of(4111000011110001)),
+        (2, hash_of("secret-2"), None),
+    ]
+    assert rows(store.table("first").as_of()) == [(1,)]
+    assert "low CHAR(9)" in column(store.schema_changes(), "statement")[1]
+    monkeypatch.delenv(hashing.KEY_VARIABLE)
+    store.expire("2100-01-01", confirm=True)
+    assert not found_in(store.path, "secret-", 4111000011110001) and not hashing.key_file().exists()
+
+
+def test_the_receipt_of_a_delete_depends_on_the_masks_key(save, tmp_path, monkeypatch):
+    row = {"id": "a", "__op": "c", "__table": "t", "__lsn": 8, "__source_ts_ms": 1000}
+    feed = save([keyed({"id": "a"}, row), keyed({"id": "a"}, None)])
+
+    def receipts(name, *masks):
+        store = cdckit.open(tmp_path / name)
+        for turn, mask in enumerate(masks):
+            store.capture(feed, mask=mask, exclude=f"other{turn}")  # so that it is read again
+        assert column(store.table("t").changes(), "_op") == ["insert", "delete"]
+        return {n for file in store.path.glob("events/*") for n in pq.read_table(file)[RECEIPT].drop_null().to_pylist()}
+
+    mask = {"t": {"id": "hash"}}
+    clear, masked = receipts("clear", None), receipts("masked", mask, None)
+    assert receipts("later", None, mask) == masked != clear
+    monkeypatch.setenv(hashing.KEY_VARIABLE, "some other key that is long")
+    assert receipts("other", mask) != masked

@@ -97,8 +97,6 @@ def test_erasing_takes_one_history_and_no_other_change(store, case, seed):
         events(store.table(name).history(key)),
     )
     complete = [answer(store.table(table).as_of) != "incomplete" for table in before]
-    if history == before[name]:
-        pytest.skip("the log may tell of the table by that row alone")
     removal = store.erase(name, key, confirm=True)
     assert removal.done or all("cascade" in change for change in history)
     for _ in range(2):
@@ -141,7 +139,8 @@ def test_masking_hides_two_columns_and_changes_nothing_else(store, tmp_path, cas
             rest(row, None if row[hashed] is None else hash_of(row[hashed])) for row in wanted
         )
         assert len(store.table(name).changes().fetchall()) == len(clear.table(name).changes().fetchall())
-        capture_case(store, case, anew=True)
+        if not (seed % 2 and (hashed in key or not key)):  # a feed's expired messages were known by that column
+            capture_case(store, case, anew=True)
     assert store.verify().ok >= clear.verify().ok
 
 

@@ -22,6 +22,7 @@ from cdckit.sources.dump.reader import is_dump
 from cdckit.sources.files import InputFile
 from cdckit.sources.mysql.definitions import Session
 from cdckit.sources.options import Options
+from cdckit.store.segments import Segment
 from cdckit.store.writer import Writer
 
 __all__ = ["KIND", "capture"]
@@ -137,7 +138,7 @@ def _add_logs(recorder: Recorder, logs: list[LogCopy], advance: Advance) -> int:
     workers, scanner = ThreadPoolExecutor(WORKERS, "cdckit"), Scanner()
     sink = Sink(recorder.ledger, recorder.writer, workers, scanner.prefixes)
     reader = Reader(recorder.ledger, scanner, sink)
-    uncommitted, log = 0, logs[0]
+    uncommitted, log, written = 0, logs[0], list[Segment]()
     try:
         for log in logs:
             if unfinished := reader.read(log, advance):
@@ -148,8 +149,10 @@ def _add_logs(recorder: Recorder, logs: list[LogCopy], advance: Advance) -> int:
             uncommitted += log.file.size
             if log is logs[-1] or (uncommitted >= COMMIT_EVERY and reader.between_transactions):
                 reader.waiting.save()
-                recorder.commit(sink.finish())
-                uncommitted = 0
+                uncommitted, written = 0, written + sink.finish()
+                if log is logs[-1] or not recorder.writer.awaits_table(recorder.ledger.describe):
+                    recorder.commit(written)
+                    written = []
     except Damage as damage:
         number = log.number if damage.commit is None else damage.commit >> OFFSET_BITS
         raise damaged(next(log.file for log in logs[::-1] if log.number == number), damage) from damage

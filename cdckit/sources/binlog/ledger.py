@@ -133,7 +133,7 @@ class Ledger:
             self._note_write(statement, seq)
         elif statement and not (query.temporary and isinstance(statement, st.Truncate | st.AlterTable)):
             txn_id = f"{prefixes[txn['origin']]}{txn['number']}" if txn["origin"] else show_position(self.source, seq)
-            sql = statement_to_keep(query.text)
+            sql = statement_to_keep(query.text, query.session)
             logged = LoggedStatement(seq, int(txn["ts"]), txn_id, sql, query.session, query.took_effect, query.failed)
             facts.statements.append(logged)
             self._add_boundaries(logged)
@@ -220,7 +220,8 @@ class Ledger:
         if not self._described or self._described[0] is not self.history:
             self._described = self.history, self._with_tables(self.history)
         clock = "microseconds" if self.state.exact_clock else "seconds"
-        return replace(self._described[1], clock=clock, spans=self.state.spans(), successors=self.source.successors)
+        described = replace(self._described[1], undecided=bool(self.state.prepared))
+        return replace(described, clock=clock, spans=self.state.spans(), successors=self.source.successors)
 
     def _with_tables(self, history: History) -> Source:
         cut = len(self.source.name) + 1 if self.source.name else 0

@@ -42,10 +42,6 @@ class Sink:
         self._running: deque[tuple[int, list[Future[list[Segment]]]]] = deque()  # by pool, with its size
         self._written: list[Segment] = []
 
-    @property
-    def mask_key(self) -> bytes | None:
-        return self._writer.key() if self._writer.catalog.contents().settings.rules.masks else None
-
     def add(self, parcel: Parcel) -> None:
         pool = self._pool
         if not pool.has_room(parcel) or pool.count // _MOST_EVENTS < (pool.count + len(parcel.entries)) // _MOST_EVENTS:

@@ -73,7 +73,6 @@ class Prepared:
     xid: str
     commit: int
     parcels: list[tuple[bytes, bytes]]
-    sealed: bool = False  # with the key of the store's masks
 
 
 @dataclass

@@ -10,7 +10,6 @@ from cdckit.sources.binlog.parcels import Parcel, Spool
 from cdckit.sources.binlog.scan import TRANSACTION, Scanner
 from cdckit.sources.binlog.sink import Sink
 from cdckit.sources.binlog.state import Outcome, Prepared, State
-from cdckit.store.sealing import seal, unseal
 
 
 class Waiting:
@@ -43,9 +42,8 @@ class Waiting:
                 txns["origin"] = self._scanner.origin_of(outcome.prefix)
                 self._sink.flush()
                 outcome.found |= self._release(outcome.xid, txns, outcome.committed) is not None
-        key = self._sink.mask_key if self._prepared else None  # raw rows cannot be masked, so they are encrypted
         self._state.prepared = [
-            Prepared(xid, commit, [_sealed(*parcel.to_bytes(), key) for parcel in rows.drain()], bool(key))
+            Prepared(xid, commit, [parcel.to_bytes() for parcel in rows.drain()])
             for xid, waiting in self._prepared.items()
             for commit, rows in waiting
         ]
@@ -53,9 +51,9 @@ class Waiting:
 
     def _load(self) -> None:
         for prepared in self._state.prepared:
-            rows, key = Spool(), self._sink.mask_key if prepared.sealed else None
+            rows = Spool()
             for data, entries in prepared.parcels:
-                rows.add(Parcel.from_bytes(unseal(data, key) if key else data, entries))
+                rows.add(Parcel.from_bytes(data, entries))
             self.prepare(prepared.xid, prepared.commit, rows)
         self._state.prepared = []
 
@@ -76,7 +74,3 @@ class Waiting:
         first, last = prepared_at >> OFFSET_BITS, end >> OFFSET_BITS
         others = (other for other in self._state.outcomes if other.xid == xid and prepared_at < other.commit < end)
         return first == last or (self._state.unbroken(first, last) and not any(others))
-
-
-def _sealed(data: bytes, entries: bytes, key: bytes | None) -> tuple[bytes, bytes]:
-    return seal(data, key) if key else data, entries

@@ -16,6 +16,7 @@ from cdckit.sources.mysql import statements as sql
 from cdckit.sources.mysql.alter import Mismatch, alter, create
 from cdckit.sources.mysql.clauses import ChangeColumn, MoveRows, RenameColumn
 from cdckit.sources.mysql.definitions import Session, TableDefinition
+from cdckit.sources.mysql.facts import without_queried_values
 from cdckit.sources.mysql.grammar import parse
 
 _STRICT = 1 << 22  # the topic does not give sql_mode; this is the default, under which ALTER refuses to lose data
@@ -43,7 +44,8 @@ def notices(feed: Feed, records: Json, places: Places, made_up: Mask) -> Iterato
             shapes = tuple(
                 (change["id"].split(",")[0].replace('"', ""), _as_sql(change["table"])) for change in changes
             )
-            about = {"sql": str(record["ddl"] or ""), "database": record.get("databaseName") or "", "shapes": shapes}
+            text = without_queried_values(str(record["ddl"] or ""), Session())
+            about = {"sql": text, "database": record.get("databaseName") or "", "shapes": shapes}
         except (KeyError, TypeError, AttributeError):
             raise Malformed("its `tableChanges` do not describe a table", records.arrivals[row]) from None
         yield Notice(feed, None, places.statement(row, made_up=bool(made_up[row]), **about))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from cdckit.model import changes
 from cdckit.model.changes import ABSENT, ASSIGNED, CHANGED, SAME
 from cdckit.sources.feeds.arrays import Mask, arrow, whole
 from cdckit.sources.feeds.codecs import Codec
@@ -24,13 +25,11 @@ _STACKED_CELLS = 1 << 14  # the most that are worked on at once, so that they st
 
 # Fields of messages beside those of the change model. Segments keep them, so that later input can be merged in.
 MARK = "_feed:mark"  # the commit, as far as the message alone tells
-ORDER = "_feed:order"  # its place in the commit
-ROW = "_feed:row"  # and within that
+ORDER, ROW, RECEIPT = changes.ORDER, changes.ROW, changes.RECEIPT
 ACTION = "_feed:action"
 EMITTED = "_feed:emitted"  # when the connector sent it
 SHAPE = "_feed:shape"
 RESENT = "_feed:resent"  # 1 if a backfill sent it, 0 if it is an ordinary write, -1 if nothing tells
-RECEIPT = "_feed:receipt"  # of a record that nothing else tells from its like: the same whenever it is read
 # These two are not stored.
 ARRIVAL = "_feed:arrival"
 TIE = "_feed:tie"  # tells apart messages that have no order among themselves

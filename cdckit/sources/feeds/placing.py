@@ -15,6 +15,7 @@ from cdckit.sources.feeds.arrays import Mask, arrow, digests, mask_of, numbers, 
 from cdckit.sources.feeds.facts import Facts
 from cdckit.sources.feeds.messages import Ordering, Statement
 from cdckit.sources.feeds.records import FILE_BITS
+from cdckit.store.masking import Key, masked_receipts
 
 FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
@@ -110,6 +111,7 @@ def after_their_rows(
     placer: Placer,
     stored_end: int | None,
     stored_receipts: Iterable[Ints],
+    mask_key: Key | None,
 ) -> list[pa.Table]:
     """Give each delete that has no position the one just after the message for its key that arrived before it.
 
@@ -138,7 +140,8 @@ def after_their_rows(
         [numbers(rows[ms.RECEIPT if ms.RECEIPT in rows.schema.names else ms.ARRIVAL]) for rows in deletes] or [keys[:0]]
     )
     count = len(places)
-    receipts = digests([arrow(keys[:count].copy()), arrow(places)], count)
+    receipts = digests([arrow(keys[:count].copy()), arrow(places)], count) & -2
+    receipts = numbers(masked_receipts(arrow(receipts), mask_key)) if mask_key else receipts
     apart = alone | (arrivals[anchors] >> FILE_BITS != arrivals >> FILE_BITS)
     best = np.lexsort((arrivals[:count], apart[:count], receipts))
     new = np.zeros(count, np.bool_)

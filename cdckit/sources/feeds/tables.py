@@ -134,7 +134,8 @@ class TableUpdate:
         end = self.segments[-1].last // STEPS if self.segments else None
         receipts = self._place.stored.receipts(self.segments)
         waiting = [placing.waiting(b.held.read(), b.in_turn, self._facts.feed.kind == ms.DEBEZIUM) for b in deletes]
-        placed = placing.after_their_rows(waiting, narrow, key, self.placer, end, receipts.values())
+        mask_key = self._writer.key if self._masks else None
+        placed = placing.after_their_rows(waiting, narrow, key, self.placer, end, receipts.values(), mask_key)
         # Where a delete is read again, the place that it is given now replaces the one that it has.
         again = np.sort(np.concatenate([numbers(rows[ms.RECEIPT]) for rows in placed]))
         self._unproven = placing.unproven(placed)

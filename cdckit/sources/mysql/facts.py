@@ -12,10 +12,14 @@ from cdckit.sources.mysql.definitions import Session, TableDefinition, TableName
 from cdckit.sources.mysql.grammar import parse
 from cdckit.sources.mysql.members import with_labels_of
 from cdckit.sources.mysql.schema_file import Schema
-from cdckit.sources.mysql.statements import Routine, Statement
+from cdckit.sources.mysql.statements import CreateTable, Routine, Statement, Unreadable
+from cdckit.sources.mysql.tokens import COMMENT, LETTER, quoted_patterns, quoting
 
 # FEDERATED, CONNECT and Spider tables are defined with the password of another server.
 _PASSWORDS = re.compile(r"""(?i)(://[^:/@\s'"]*:)[^\s'"]*(?=@)|(\b(?:password|pwd)(?:=| "))[^,;'"]+""")
+_NUMBER = re.compile(r"(?i)[\d.]+(e\d*)?|0x[\da-f]+|0b[01]+")
+_QUERY = re.compile(r"(?i)SELECT|VALUES")
+_BOUND = re.compile(r"(?i)\s*(LESS|IN)\b")  # of a partition, after VALUES
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,29 @@ class LoggedStatement:
         return self.sql.decode(errors="replace")
 
 
-def statement_to_keep(text: str) -> bytes:
+def without_queried_values(text: str, session: Session) -> str:
+    """Queries and routines' bodies may show rows that are masked or erased later, and only their names matter."""
+    statement = parse_logged(text, session)
+    inside = isinstance(statement, Routine)
+    if not (
+        inside or isinstance(statement, Unreadable) or (isinstance(statement, CreateTable) and statement.from_select)
+    ):
+        return text
+
+    def kept(match: re.Match[str]) -> str:
+        nonlocal inside
+        inside |= bool(_QUERY.fullmatch(match[0])) and not _BOUND.match(text, match.end())
+        if not inside or (match["name"] and not _NUMBER.fullmatch(match[0])):
+            return match[0]
+        return " " if match["comment"] else "?"
+
+    quoted, string = quoted_patterns(quoting(session))
+    name = rf"{quoted}|{LETTER}++(?:\.{LETTER}++)*+|/\*M?!\d*"
+    return re.sub(f"(?P<name>{name})|(?P<comment>{COMMENT})|{string}", kept, text)
+
+
+def statement_to_keep(text: str, session: Session) -> bytes:
+    text = without_queried_values(text, session)
     if re.search(r"(?i)ENGINE\W*(FEDERATED|CONNECT|SPIDER)|CONNECTION\W*=", text):
         text = _PASSWORDS.sub(lambda match: f"{match[1] or match[2]}***", text)
     return text.encode(errors="surrogatepass")

@@ -19,6 +19,7 @@ from cdckit.sources.mysql_server.server import Server
 from cdckit.sources.mysql_server.snapshot import Interrupted, read_tables
 from cdckit.sources.mysql_server.snapshot.dictionary import SYSTEM_DATABASES
 from cdckit.sources.mysql_server.stream import Stream
+from cdckit.store.horizon import left_lacking
 
 ROUND_SECONDS = 30  # after which the tables read so far are committed, so that a kill does not lose them
 
@@ -33,6 +34,9 @@ class Refresher:
     def __init__(self, session: Session, server: Server, ledger: Ledger, stream: Stream, tables: set[TableName]):
         self._session, self._server, self._ledger, self._stream = session, server, ledger, stream
         self._listed = set(tables)  # the log may never mention these
+        stored = session.writer.catalog.contents().sources.get(ledger.source.id)
+        # The log may be whole by now, though these lack what came after its time had expired.
+        self._lacking = {TableName(*version.path) for version in (left_lacking(stored) if stored else ())}
         self._wanted: tuple[History | None, set[TableName]] = None, set()
         self._attempts: Counter[TableName] = Counter()
         self._rests: dict[TableName, tuple[float, float]] = {}  # until when, and for how long
@@ -42,7 +46,7 @@ class Refresher:
         history, selection = self._ledger.history, self._ledger.selection
         if history is not self._wanted[0]:
             self._listed -= history.want_snapshots.keys()
-            wanting = (name for name, wants in history.want_snapshots.items() if wants)
+            wanting = (name for name, wants in history.want_snapshots.items() if wants or name in self._lacking)
             self._wanted = history, self._listed | {name for name in wanting if selection.takes(str(name))}
         if not self._session.follow:
             return {name for name in self._wanted[1] if self._attempts[name] < _MOST_ATTEMPTS}
@@ -111,4 +115,5 @@ class Refresher:
         self._rests[name] = now + pause, pause
         self._attempts[name] += 1
         self._listed.discard(name)
+        self._lacking.discard(name)
         self._wanted = None, set()
