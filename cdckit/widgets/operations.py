@@ -43,10 +43,13 @@ class Operations(Panel):
         return [], [self.totals, self.timeline, self.listing, self.list, self._detail]
 
     def brush(self, start: float, end: float) -> None:
-        """Zoom to Unix milliseconds, rounded outwards to times that are easy to read."""
+        """Zoom to Unix milliseconds, rounded outwards to times that are easy to read, and not to expired ones."""
         unit = next(size for size in (60_000, 1000, 1) if end - start >= 30 * size or size == 1)
         ends = math.floor(start / unit), math.ceil(end / unit)
-        self.toolbar.zoom(*(EPOCH + dt.timedelta(milliseconds=unit * count) for count in ends))
+        horizon = self._table._view().source_of(self._table.name).horizon
+        micros = [unit * count * 1000 for count in ends]
+        micros = [max(each, horizon.ts) for each in micros] if horizon and horizon.ts else micros
+        self.toolbar.zoom(*(EPOCH + dt.timedelta(microseconds=each) for each in micros))
 
     def _load(self) -> None:
         operations = self._run("timeline", self._read("operations")).arrow()
