@@ -7,9 +7,9 @@ import pytest
 import cdckit
 from cdckit.demo import sample
 from cdckit.store.writer import Writer
-from tests.feeds.writing import event, in_mysql, keyed, message
+from tests.feeds.writing import event, in_mysql, keyed, message, moment
 from tests.scripts import column, rows
-from tests.upkeep.looking import found_in
+from tests.upkeep.looking import found_in, hash_of
 
 PEOPLE = "CREATE TABLE people (id INT PRIMARY KEY, email VARCHAR(40), city VARCHAR(20))"
 
@@ -180,3 +180,109 @@ def test_the_key_of_erased_rows_cannot_be_masked_afterwards(store, save):
     with pytest.raises(cdckit.BadQuery, match="cannot be masked now"):
         store.capture(feed, mask={"t": {"id": "hash"}})
     assert store.capture(save([message(1, 1, {"id": 1})])).changes == 0
+
+
+def test_ddl_prepared_rows_and_escaped_strings_do_not_keep_the_row(script, store):
+    script.run(
+        "SET binlog_rows_query_log_events = ON",
+        PEOPLE,
+        "CREATE TABLE log (n INT, v VARCHAR(40))",
+        "INSERT INTO people VALUES (1, 'o''secret-1', 'Oslo'), (2, 'other', 'Oslo')",
+        "INSERT INTO log SELECT count(*), '' FROM people WHERE email = 'o''secret-1'",
+        "CREATE VIEW one AS SELECT * FROM people WHERE email = 'o''secret-1'",
+        "ALTER TABLE log ADD CHECK (v <> 'o''secret-1')",
+    )
+    script.run("XA START 'x'", "UPDATE people SET city = 'secret town' WHERE id = 1", "XA END 'x'", "XA PREPARE 'x'")
+    try:
+        store.capture(script.logs())
+        assert "encrypted" in str(store.erase("people", 1, confirm=True))
+    finally:
+        script.run("XA COMMIT 'x'")
+    for _ in range(2):
+        assert not found_in(store.path, "secret")
+        store.capture(script.logs())
+    assert rows(store.table("people").as_of()) == [(2, "other", "Oslo")]
+    assert "ALTER TABLE log ADD CHECK (v <> ?)" in column(store.schema_changes(), "statement")
+
+
+def test_a_key_stays_in_the_hidden_table_only_while_other_rows_need_it(script):
+    script.run(
+        "CREATE TABLE people (id INT PRIMARY KEY)",
+        "CREATE TABLE cars (id INT PRIMARY KEY, owner INT, FOREIGN KEY (owner) REFERENCES people (id) ON DELETE CASCADE)",
+        "INSERT INTO people VALUES (5550001), (5550002), (3)",
+        "INSERT INTO cars VALUES (1, 5550001), (3, 3)",
+        "DELETE FROM people WHERE id IN (5550001, 3)",
+    )
+    store = script.captured()
+    for table, key in (("people", 5550001), ("people", 5550002), ("people", 3), ("cars", 1)):
+        store.erase(table, key, confirm=True)
+    script.run("DELETE FROM people")
+    store.capture(script.logs())
+    assert not found_in(store.path, 5550001, 5550002)
+    assert column(store.table("cars").changes(), "_op") == ["insert", "delete"]
+
+
+def test_a_table_outlives_its_only_row(script, store):
+    script.run(PEOPLE, "CREATE TABLE log (n INT)")
+    script.rotate()
+    script.run("SET GLOBAL binlog_row_metadata = FULL")
+    try:
+        script.run("INSERT INTO people VALUES (1, 'secret', 'Oslo')")
+    finally:
+        script.run("SET GLOBAL binlog_row_metadata = DEFAULT")
+    store.capture(script.logs()[1:])
+    store.erase("people", 1, confirm=True)
+    for _ in range(2):
+        script.run("INSERT INTO log VALUES (1)")
+        store.capture(script.logs()[1:])
+        assert rows(store.table("people").changes()) == []
+        with pytest.raises(cdckit.IncompleteHistory):
+            store.table("people").as_of()
+
+
+def synced_and_expired(store, save, warehouse, **options):
+    """Rows 1 and 2 are then only in the warehouse."""
+    sent = [message(id, id, {"id": id, "email": f"e{id}"}) for id in (1, 2, 3)]
+    feed = save([*sent, message(4, 1, None), message(5, 2, None), message(9, 4, {"id": 4, "email": "e4"})])
+    store.capture(feed)
+    store.sync(warehouse.url, logical_deletes=True, **options)
+    store.expire(moment(6), confirm=True)
+    return feed
+
+
+def test_a_marked_row_whose_history_has_expired_is_erased_and_masked(store, save, warehouse):
+    feed = synced_and_expired(store, save, warehouse)
+    assert store.erase("t", 1, confirm=True).done and not store.erase("t", 1).possible
+    store.sync(warehouse.url)
+    assert warehouse.rows("t") == [(2, "e2", True), (3, "e3", False), (4, "e4", False)]
+    store.capture([feed, save([message(10, 1, {"id": 1, "email": "new"})])], mask={"t": {"email": "hash"}})
+    store.sync(warehouse.url)
+    live = [(id, hash_of(email), False) for id, email in ((1, "new"), (3, "e3"), (4, "e4"))]
+    assert warehouse.rows("t") == sorted([*live, (2, None, True)])
+
+
+def test_a_row_is_erased_from_a_target_that_has_another_key(store, save, duck):
+    columns = save(["t,id,,false", "t,email,,true"], "columns.csv")
+    synced_and_expired(store, save, duck, columns=columns)
+    for key in (1, 3):
+        store.erase("t", key, confirm=True)
+    store.sync(duck.url, columns=columns)
+    assert [row for row in duck.rows("t") if row[1]] == [(2, "e2", True), (4, "e4", False)]
+
+
+def test_a_target_that_cannot_tell_its_erased_rows_must_be_reloaded(store, save, duck):
+    columns = save(["t,email,,true"], "columns.csv")
+    synced_and_expired(store, save, duck, columns=columns)
+    store.erase("t", 1, confirm=True)
+    with pytest.raises(cdckit.TargetError, match="reload=True"):
+        store.sync(duck.url, columns=columns)
+    store.sync(duck.url, columns=columns, reload=True)
+    assert [row for row in duck.rows("t") if row[0]] == [("e3", False), ("e4", False)]
+
+
+def test_a_key_that_is_masked_later_leaves_the_target(store, save, duck):
+    store.capture(feed := save([message(1, "a", {"id": "a"}), message(2, "b", {"id": "b"}), message(3, "a", None)]))
+    store.sync(duck.url, logical_deletes=True)
+    store.capture(feed, mask={"t": {"id": "hash"}})
+    store.sync(duck.url)
+    assert duck.rows("t") == sorted([(hash_of("a"), True), (hash_of("b"), False)])

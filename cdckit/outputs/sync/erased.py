@@ -1,8 +1,10 @@
-"""A table with logical deletes keeps the rows that the store no longer has. Erased ones must not stay."""
+"""A table with logical deletes keeps the rows that the store no longer has. Erased and masked values must not stay."""
+
+from dataclasses import dataclass
 
 import pyarrow as pa
 
-from cdckit.outputs.sync.layout import Layout, Role
+from cdckit.outputs.sync.layout import Field, Layout, Role
 from cdckit.outputs.sync.ledger import Entry
 from cdckit.outputs.sync.planner import Action, Plan
 from cdckit.outputs.sync.target import Target
@@ -13,15 +15,41 @@ from cdckit.query.view import View
 from cdckit.store.erasures import are_erased
 
 
-def erased_keys(view: View, target: Target, name: str, entry: Entry | None, plan: Plan) -> str:
-    """SQL on the store for those that the target has, if any. The store knows only their digests, so it reads all."""
-    layout, rules = plan.mark.layout, view.contents.settings.rules
-    members = [m for m in plan.mark.fingerprints if any(m in erasure.names for erasure in rules.erasures)]
-    carries_over = entry and entry.mark.layout.has(Role.DELETED) and entry.mark.layout.key_fields == layout.key_fields
-    if not (
-        members and carries_over and layout.key and layout.own_key and plan.action in (Action.RELOAD, Action.REBUILD)
-    ):
-        return ""
+@dataclass(frozen=True)
+class Purge:
+    """What becomes of the rows that a reloaded table keeps from before."""
+
+    layout: Layout | None = None  # of `keys`
+    keys: str = ""  # SQL on the store for the source's keys of those that go
+    blank: frozenset[str] = frozenset()  # columns that have been masked since
+    everything: bool = False  # they all go, since the target cannot tell which ones must
+
+
+def purge_of(view: View, target: Target, name: str, entry: Entry | None, plan: Plan) -> Purge:
+    new = plan.mark
+    if not entry or plan.action not in (Action.RELOAD, Action.REBUILD):
+        return Purge()
+    if not (new.layout.key and new.layout.has(Role.DELETED) and entry.mark.layout.has(Role.DELETED)):
+        return Purge()
+    old, blank = entry.mark, frozenset(new.hashed).difference(entry.mark.hashed)
+    if not blank.isdisjoint(new.layout.key):
+        return Purge(everything=True)
+    if old.erased == new.erased:
+        return Purge(blank=blank)
+    erasures = view.contents.settings.rules.erasures
+    members = [member for member in new.fingerprints if any(member in erasure.names for erasure in erasures)]
+    versions = [view.named[member][-1][1] for member in members]
+    keys = {Field(v.columns[p].name, v.columns[p].type) for v in versions for p in v.key_positions}
+    wanted = keys.union(field for field in new.layout.fields if field.role == Role.SHARD)
+    layout = Layout(tuple(field for field in old.layout.fields if field in wanted), tuple(f.name for f in wanted), True)
+    if not keys or len(layout.fields) < len(wanted) or not blank.isdisjoint(layout.key):
+        return Purge(everything=True)
+    return Purge(layout, _erased_keys(view, target, name, members, layout), blank)
+
+
+def _erased_keys(view: View, target: Target, name: str, members: list[str], layout: Layout) -> str:
+    """Those that the target has, if any. The store knows only their digests, so it reads all."""
+    rules = view.contents.settings.rules
     names = [field.name for field in layout.key_fields]
     keys = target.execute(f"SELECT {', '.join(map(target.column, names))} FROM {target.table(name)}")
     found = []

@@ -46,7 +46,10 @@ class Planner:
         self._view, self._layout, self._cut, self._scope = view, layout, cut, scope
         self._members = {name: Member(view, *member, cut, layout) for name, member in members.items()}
         fingerprints = {name: fingerprint(view, life, cut.seq) for name, (life, _) in members.items()}
-        self._mark = Watermark(table, view.source_of(table).label, layout, cut.seq, fingerprints)
+        erasures = (e for e in view.contents.settings.rules.erasures if not members.keys().isdisjoint(e.names))
+        erased = sum(stay.asked for erasure in erasures for stay in erasure.stays)
+        hashed = tuple(sorted({c.name for _, version in members.values() for c in version.visible if c.mask}))
+        self._mark = Watermark(table, view.source_of(table).label, layout, cut.seq, fingerprints, erased, hashed)
 
     def create(self) -> Plan:
         return self._load(Action.CREATE, "", Scope.NEW_TABLES)
@@ -60,7 +63,7 @@ class Planner:
             return self.rebuild(reason)
         added = tuple(field for field in self._layout.fields if field not in old.layout.fields)
         note = f"added {', '.join(field.name for field in added)}" if added else ""
-        if not added and old.fingerprints == self._mark.fingerprints:
+        if not added and (old.fingerprints, old.erased) == (self._mark.fingerprints, self._mark.erased):
             return self._nothing()
         found = self._merge(old, added, note)
         if isinstance(found, Plan):
@@ -81,6 +84,8 @@ class Planner:
     def _merge(self, old: Watermark, added: tuple[Field, ...], note: str) -> Plan | _Reload:
         if gone := old.fingerprints.keys() - self._members.keys():
             return _Reload(f"{min(gone)} is gone", Scope.SHAPES)
+        if old.erased != self._mark.erased:
+            return _Reload("a row was erased", Scope.ROWS)
         known = {name: member for name, member in self._members.items() if name in old.fingerprints}
         for name, member in known.items():
             if obstacle := self._obstacle(member, old.seq, old.fingerprints[name], added):

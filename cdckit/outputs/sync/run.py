@@ -18,7 +18,7 @@ from cdckit.model.progress import progress_bar
 from cdckit.model.summary import some_of
 from cdckit.outputs.replacing import absolute
 from cdckit.outputs.sync.duckdb_file import SUFFIXES, DuckDBFile
-from cdckit.outputs.sync.erased import erased_keys
+from cdckit.outputs.sync.erased import Purge, purge_of
 from cdckit.outputs.sync.layout import IS_DELETED, UNKNOWN, Field, Layout, Role
 from cdckit.outputs.sync.ledger import Ledger
 from cdckit.outputs.sync.options import Scope, SyncOptions
@@ -86,12 +86,13 @@ class _Round:
                 plans[self._target.spell(wanted.short_name)] = self._plan(wanted)
             except IncompleteHistory as error:
                 incomplete[wanted.table] = error
+        purges = {name: self._purge(name, plan) for name, plan in plans.items()}
         if any(plan.rows for plan in plans.values()):
             for statement in self._ledger.prepare():
                 self._execute(statement)
         with progress_bar("sync", len(plans), " tables") as advance:
             for name, plan in plans.items():
-                self._carry_out(name, plan)
+                self._carry_out(name, plan, purges[name])
                 advance(1)
         for first in incomplete.values():
             others = "" if self._options.dry_run or not plans else " The other tables were."
@@ -128,12 +129,21 @@ class _Round:
                 raise
         return plan_for(layout.with_field(Field(UNKNOWN, "VARCHAR[]", Role.UNKNOWN)))
 
-    def _carry_out(self, name: str, plan: Plan) -> None:
+    def _purge(self, name: str, plan: Plan) -> Purge:
+        purge = purge_of(self._view, self._target, name, self._ledger.entry(name), plan)
+        if purge.everything and self._view.source_of(plan.mark.table).horizon and not self._options.reload:
+            raise TargetError(
+                f"{name} in {self._target.label} may hold erased or masked values in rows that are marked as deleted, "
+                "and its columns do not tell in which. Sync it with reload=True (--reload), which removes all the "
+                "marked rows whose history has expired."
+            )
+        return purge
+
+    def _carry_out(self, name: str, plan: Plan, purge: Purge) -> None:
         table, dry_run = plan.mark.table, self._options.dry_run
         with tempfile.TemporaryDirectory(prefix="cdckit-sync-") as folder:
-            erased = erased_keys(self._view, self._target, name, self._ledger.entry(name), plan)
             write = partial(self._write_files, table, Path(folder))
-            script = Script(self._target, self._ledger, name, plan, write, erased)
+            script = Script(self._target, self._ledger, name, plan, write, purge)
             for statement in script.statements:
                 answer = self._execute(statement)
                 if statement == script.guard and not dry_run and answer[0][0] != 1:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from cdckit.outputs.sync.erased import Purge
 from cdckit.outputs.sync.layout import IS_DELETED, Field, Layout, Role
 from cdckit.outputs.sync.ledger import Entry, Ledger, comment_for
 from cdckit.outputs.sync.planner import Action, Plan
@@ -18,15 +19,14 @@ Write = Callable[[str], tuple[list[Path], int | None]]  # runs SQL on the store;
 
 
 class Script:
-    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, write: Write, erased: str) -> None:
-        """`erased` is SQL on the store for keys that must leave the table altogether."""
+    def __init__(self, target: Target, ledger: Ledger, name: str, plan: Plan, write: Write, purge: Purge) -> None:
         self._target, self._ledger, self._name, self._plan, self._write_files = target, ledger, name, plan, write
         self._table, self._layout = target.table(name), plan.mark.layout
-        self._slots = self._layout.slots
+        self._slots, self._purge = self._layout.slots, purge
         self._stagings: list[Staging] = []
         self.rows: int | None = 0  # that were staged
         self.guard: str | None = None  # the statement that must change exactly one row
-        body = [*self._without(erased), *self._body(ledger.entry(name))]
+        body = [*self._without_erased(), *self._body(ledger.entry(name))]
         self.statements = [
             *ledger.leftovers(name),
             *(statement for staging in self._stagings for statement in staging.before),
@@ -34,12 +34,15 @@ class Script:
             *(statement for staging in self._stagings for statement in staging.after),
         ]
 
-    def _without(self, erased: str) -> list[str]:
+    def _without_erased(self) -> list[str]:
         """It comes before the reload, which puts back any new row that has such a key."""
-        if not erased:
+        if not (self._purge.keys and (layout := self._purge.layout)):
             return []
-        keys, _ = self._stage(erased, self._layout.key_fields, {})
-        same = self._same_key({field: f"t.{self._target.column(field.name)}" for field in self._layout.key_fields})
+        keys, _ = self._stage(self._purge.keys, {slot: field.type for field, slot in layout.slots.items()})
+        same = " AND ".join(
+            f"t.{self._target.column(field.name)} IS NOT DISTINCT FROM {self._target.loaded(f's.{slot}', field.type)}"
+            for field, slot in layout.slots.items()
+        )
         return [f"DELETE FROM {self._table} AS t USING {keys} AS s WHERE {same}"]
 
     def _body(self, entry: Entry | None) -> list[str]:
@@ -48,7 +51,7 @@ class Script:
             return []
         rows = ""
         if plan.rows:
-            rows, self.rows = self._stage(plan.rows, self._layout.fields, {GONE: "BOOLEAN"})
+            rows, self.rows = self._stage(plan.rows, self._types(self._layout.fields) | {GONE: "BOOLEAN"})
         if entry is None or plan.action == Action.REBUILD:
             token = uuid.uuid4().hex
             query = self._select(rows) + (self._carried_over(rows, entry.mark.layout) if entry else "")
@@ -61,8 +64,10 @@ class Script:
         ]
         return [*added, "BEGIN", self.guard, *self._fill(), *(self._write(rows) if rows else ()), "COMMIT"]
 
-    def _stage(self, sql: str, fields: Iterable[Field], more: Mapping[str, str]) -> tuple[str, int | None]:
-        types = {self._slots[field]: field.type for field in fields if field.role != Role.DELETED} | dict(more)
+    def _types(self, fields: Iterable[Field]) -> dict[str, str]:
+        return {self._slots[field]: field.type for field in fields if field.role != Role.DELETED}
+
+    def _stage(self, sql: str, types: Mapping[str, str]) -> tuple[str, int | None]:
         values = ", ".join(f"{self._target.staged(slot, type)} AS {slot}" for slot, type in types.items())
         files, count = self._write_files(f"SELECT {values} FROM ({sql})")
         staging = self._target.staging(self._ledger.staging_name(self._name, uuid.uuid4().hex), files, types)
@@ -83,7 +88,7 @@ class Script:
         if not (fields := self._plan.filled):
             return []
         values = ", ".join(f"{self._target.column(field.name)} = {self._staged(field)}" for field in fields)
-        constants, _ = self._stage(self._plan.constants, fields, {})
+        constants, _ = self._stage(self._plan.constants, self._types(fields))
         return [f"UPDATE {self._table} SET {values} FROM {constants} AS s"]
 
     def _write(self, rows: str) -> list[str]:
@@ -93,16 +98,23 @@ class Script:
         replaced = [f"DELETE FROM {self._table} AS t USING {rows} AS s WHERE {same}"] if same else []
         if self._plan.action == Action.MERGE:
             return [*replaced, insert]
-        if replaced and self._layout.has(Role.DELETED):
+        if replaced and self._layout.has(Role.DELETED) and not self._purge.everything:
             flag = self._target.column(IS_DELETED)
+            blank = ", ".join(
+                f"{column} = NULL" for field, column in columns.items() if field.name in self._purge.blank
+            )
+            replaced += [f"UPDATE {self._table} SET {blank}"] if blank else []
             return [*replaced, f"UPDATE {self._table} SET {flag} = TRUE WHERE NOT {flag}", insert]
         return [f"DELETE FROM {self._table}", insert]
 
     def _carried_over(self, rows: str, old: Layout) -> str:
         """With logical deletes, a rebuilt table keeps the rows that the store no longer knows of."""
-        if not (old.has(Role.DELETED) and self._layout.has(Role.DELETED) and self._layout.key):
+        if self._purge.everything or not (
+            old.has(Role.DELETED) and self._layout.has(Role.DELETED) and self._layout.key
+        ):
             return ""
-        types = {field.name: field.type for field in self._ledger.present(self._name, old.fields)}
+        present = self._ledger.present(self._name, old.fields)
+        types = {field.name: field.type for field in present if field.name not in self._purge.blank}
 
         def kept(field: Field) -> str:
             column, type = f"t.{self._target.column(field.name)}", self._target.column_type(field.type)

@@ -18,6 +18,8 @@ class Watermark:
     layout: Layout
     seq: int
     fingerprints: dict[str, str]  # by member
+    erased: int = 0  # how many keys had been erased from the members
+    hashed: tuple[str, ...] = ()  # the columns that were masked
 
 
 def fingerprint(view: View, life: Life, seq: int) -> str:
