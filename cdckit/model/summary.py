@@ -55,9 +55,13 @@ class Summary(Shown):
         ops = [*_SHOWN_OPS, *sorted({op for counts in self.tables.values() for op in counts} - set(_SHOWN_OPS))]
         rows = [[table, *(self.tables[table][op] for op in ops)] for table in busiest[:_MOST_TABLES]]
         more = [f"... and {len(busiest) - len(rows):,} more tables."] if len(busiest) > len(rows) else []
-        origin = self.origin or f"{self.files:,} file{'s' * (self.files != 1)} ({self.size / 1e6:,.1f} MB)"
-        title = f"Captured {self.changes:,} new change{'s' * (self.changes != 1)} from {origin} in {self.seconds:.1f} s"
+        origin = self.origin or f"{counted(self.files, 'file')} ({self.size / 1e6:,.1f} MB)"
+        title = f"Captured {counted(self.changes, 'new change')} from {origin} in {self.seconds:.1f} s"
         return Grid(["table", *ops] if rows else [], rows, title, [*more, *self.notes])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def some_of(names: Iterable[str], most: int = 3) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 from cdckit.model.errors import StoreError, TargetError
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.progress import progress_bar
+from cdckit.model.summary import counted
 from cdckit.query.entries import prepare_entries
 from cdckit.query.view import View
 from cdckit.store import locks
@@ -41,7 +42,7 @@ class Published(Shown):
     seconds: float
 
     def grid(self) -> Grid:
-        sent = f"{self.files:,} new file{'s' * (self.files != 1)} ({self.size / 1e6:,.1f} MB)"
+        sent = f"{counted(self.files, 'new file')} ({self.size / 1e6:,.1f} MB)"
         return Grid([], [], f"Published {sent} to {self.url} and removed {self.removed:,} in {self.seconds:.1f} s")
 
 

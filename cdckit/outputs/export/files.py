@@ -13,6 +13,7 @@ from cdckit.model.errors import BadQuery, Error
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import Point, to_datetime
 from cdckit.model.selection import Selection
+from cdckit.model.summary import counted
 from cdckit.outputs.export.formats import extension, format_of, known_format, write
 from cdckit.outputs.replacing import Location, absolute, replacing
 from cdckit.query.as_of import TableAt, as_of, exists
@@ -32,7 +33,7 @@ class Exported(Shown):
         return str(self.path)
 
     def grid(self) -> Grid:
-        return Grid([], [], f"Wrote {self.rows:,} row{'s' * (self.rows != 1)} to {self.path}")
+        return Grid([], [], f"Wrote {counted(self.rows, 'row')} to {self.path}")
 
 
 @dataclass(frozen=True, repr=False)

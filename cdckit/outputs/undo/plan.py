@@ -10,6 +10,7 @@ from cdckit.model.errors import BadQuery
 from cdckit.model.grid import Grid, Shown, printable
 from cdckit.model.points import Point
 from cdckit.model.selection import Patterns
+from cdckit.model.summary import counted
 from cdckit.outputs.replacing import Location, absolute, replacing
 from cdckit.outputs.undo.dialect import Dialect
 from cdckit.outputs.undo.gaps import check_the_log
@@ -106,9 +107,7 @@ class UndoPlan(Shown):
         return target
 
     def _title(self) -> str:
-        return (
-            f"Undo script for {self._scope.source.label}: {self.statements:,} statement{'s' * (self.statements != 1)}"
-        )
+        return f"Undo script for {self._scope.source.label}: {counted(self.statements, 'statement')}"
 
     def grid(self) -> Grid:
         tables = dict.fromkeys(table for table, _ in self._counts)
