@@ -14,6 +14,7 @@ from tests.feeds.writing import message, rows
 def test_tables_together_and_alone(flavour, store, save, tmp_path, monkeypatch):
     monkeypatch.setattr("cdckit.sources.feeds.framing.BLOCK", 30_000)
     monkeypatch.setattr("cdckit.sources.feeds.pooling.POOL_BYTES", 15_000)
+    monkeypatch.setattr("cdckit.sources.feeds.spool.IN_MEMORY", 40_000)
     chance, feeds = random.Random(flavour), {}
     for number in range(7):
         steps = list(history(random.Random(number % 5), {9} if number == 3 and flavour != "keyless" else ()))

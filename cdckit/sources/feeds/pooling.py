@@ -27,6 +27,7 @@ class _Alike:
     owners: dict[Owner, int] = field(default_factory=dict)
     first_offsets: dict[int, int] = field(default_factory=dict)  # by owner
     sample: Messages | None = None
+    size: int = 0
 
     def number(self, owner: Owner) -> int:
         if (offset := owner.channel.first_offset) < 0:
@@ -49,7 +50,8 @@ class Pool:
         alike.parts.append(pa.table(messages.fields))
         alike.codes.append(numbers[owners.codes])
         alike.sample = replace(messages, fields={}, owners=None)
-        self._size += alike.parts[-1].nbytes
+        alike.size += (size := alike.parts[-1].nbytes)
+        self._size += size
         if self._size < POOL_BYTES:
             return []
         ready = self._cutting.result() if self._cutting else []
@@ -66,7 +68,14 @@ class Pool:
         return kinds
 
     def _cut(self, kinds: list[_Alike]) -> list[Piece]:
-        return [(messages, Held(self._spool, rows)) for alike in kinds for messages, rows in _by_owner(alike)]
+        # Once some pieces go to disk, one that stays must not keep all the pool's memory alive.
+        has_room = self._spool.reserve(size := sum(alike.size for alike in kinds))
+        self._spool.reserve(-size * has_room)
+        return [
+            (messages, Held(self._spool, rows if has_room else rows.take(arrow(np.arange(len(rows))))))
+            for alike in kinds
+            for messages, rows in _by_owner(alike)
+        ]
 
 
 def _by_owner(alike: _Alike) -> Iterator[tuple[Messages, pa.Table]]:
