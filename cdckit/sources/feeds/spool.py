@@ -68,9 +68,11 @@ class Held:
         self.count, self.size, self.names = len(rows), rows.nbytes, rows.schema.names
         self._schema = rows.schema
         # A family's messages are NULL in every other family's columns, which need no room.
-        rows = rows.select([place for place, column in enumerate(rows.columns) if column.null_count < len(rows)])
-        self._spool, self._rows, self._path, self._room = spool, rows, None, rows.nbytes
-        self._stored = rows.schema.names
+        filled = [place for place, column in enumerate(rows.columns) if column.null_count < self.count]
+        self._room, self._stored = self.size, [self.names[place] for place in filled]
+        if len(filled) < len(self.names):
+            self._room = (rows := rows.select(filled)).nbytes
+        self._spool, self._rows, self._path = spool, rows, None
         if not spool.reserve(self._room):
             spool.folder.mkdir(exist_ok=True)
             self._rows, self._path = None, spool.folder / uuid.uuid4().hex
@@ -82,6 +84,8 @@ class Held:
 
     def read(self, names: Sequence[str] = (), strides: range | None = None) -> pa.Table:
         names = [name for name in names if name in self.names] or self.names
+        if self._path is None and strides is None and self._stored == self.names:
+            return self._rows if names is self.names else self._rows.select(names)
         strides = range(-(-self.count // STRIDE)) if strides is None else strides
         stored = [name for name in names if name in self._stored] or self._stored[:1]
         if self._path is None:
