@@ -22,6 +22,7 @@ from cdckit.query.resolved import resolve_ahead
 from cdckit.query.view import Life, View
 from cdckit.store.catalog import Catalog
 from cdckit.store.horizon import base_start
+from cdckit.store.masks import is_unnamed
 from cdckit.store.rules import Base, Expiry
 from cdckit.store.segments import BASE, Segment
 from cdckit.store.writer import Writer
@@ -68,6 +69,7 @@ def _plan(view: View, before: Point, label: str | None) -> tuple[Removal, list["
     if len(sources) - len(failures) > 1 and not is_time(before):
         raise BadQuery(f"{before} may be a position of more than one source. Say which, with source (--source).")
     for past in pasts:
+        past.refuse_unnamed()
         removal.tables |= past.counts
         removal.notes += past.notes()
     return replace(removal, possible=bool(pasts)), pasts
@@ -148,6 +150,14 @@ class _Past:
         lives = [life for bearers in self._view.named.values() for life, _ in bearers if life.source is self.source]
         for life in dict.fromkeys([*lives, *(parent for child in lives for parent in child.parents.values())]):
             yield from ((life, version) for version in life.versions if version.start <= self._seq < version.end)
+
+    def refuse_unnamed(self) -> None:
+        """Base rows cannot be read anew, as changes are when their columns' names and types come to light."""
+        if unnamed := [version.name for _, version in self._living() if is_unnamed(version)]:
+            raise BadQuery(
+                f"The log does not name the columns of {some_of(unnamed)}, and they could not be named after an "
+                "expiry. First capture it with schema (--schema), or capture a dump."
+            )
 
     def notes(self) -> Iterator[str]:
         place = filter(None, [show_time(self.horizon.ts) if self.horizon.ts else None, self.horizon.position])

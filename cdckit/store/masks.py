@@ -64,7 +64,7 @@ def is_awaited(mask: Mask, coming: Iterable[str], versions: Iterable[Version], s
 
 def unmatched(mask: Mask, versions: Sequence[Version], shards: str) -> BadQuery:
     covered = [version for version in versions if _covers(mask, version.name, shards)]
-    if any(map(_is_unnamed, covered)):
+    if any(map(is_unnamed, covered)):
         cause, remedy = "the log does not name that table's columns", _NAME_THEM
     elif covered:
         cause = f"{covered[-1].name} has no such column"
@@ -80,7 +80,7 @@ def _suggestion(given: str, names: set[str], otherwise: str) -> str:
     return next((f"Did you mean {name}?" for name in difflib.get_close_matches(given, names, 1)), otherwise)
 
 
-def _is_unnamed(version: Version) -> bool:
+def is_unnamed(version: Version) -> bool:
     return any(column.native.guessed and _STAND_IN.fullmatch(column.name) for column in version.columns)
 
 
@@ -95,7 +95,7 @@ def check(
         if not masks and names.isdisjoint(masked):
             continue
         for version in life:
-            if filled(version) and _is_unnamed(version):
+            if filled(version) and is_unnamed(version):
                 raise BadQuery(f"{version.name} has a mask, but the log does not name its columns. {_NAME_THEM}")
             _check_keys(version, masked.get(version.name, {}), acting, filled(version))
         kept = {mask.column.lower() for mask in masks if mask.how == KEEP}

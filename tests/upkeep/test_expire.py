@@ -1,6 +1,7 @@
 """Expired history is gone, and what follows it goes on as before."""
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 import cdckit
@@ -83,6 +84,18 @@ def test_a_gap_that_is_filled_too_late_is_a_doubt_until_a_snapshot(store, script
         store.table("t").as_of()
     store.capture(script.server.url("db") if live else dump(script.server, script.folder / "dump.sql", "db").path)
     assert rows(store.table("t").as_of()) == [(1,), (2,)]
+
+
+def test_columns_must_be_named_first(store, script):
+    script.run(table := "CREATE TABLE t (id INT PRIMARY KEY, n INT UNSIGNED)")
+    script.rotate()
+    point = script.run("INSERT INTO t VALUES (1, 4000000000)")
+    store.capture(script.logs()[1:])
+    with pytest.raises(cdckit.BadQuery, match=r"does not name the columns of db\.t"):
+        store.expire(point, confirm=True)
+    store.capture(script.logs()[1:], schema=f"USE db; {table}")
+    store.expire(point, confirm=True)
+    assert [row[:2] for row in rows(store.table("t").as_of(partial=True))] == [(1, 4000000000)]
 
 
 def test_a_feed_goes_on_from_its_base(store, save):
@@ -173,3 +186,12 @@ def test_a_position_expires_only_its_own_source(store, save):
     assert {table[:5] for table in store.expire("binlog.000001:9999", source="twin").tables} == {"twin."}
     with pytest.raises(cdckit.BadQuery, match="not a point"):
         store.expire("last week")
+
+
+def test_a_feed_that_has_expired_is_published_and_masked(store, save, tmp_path):
+    store.capture(feed := save([message(second, second, {"id": second}) for second in (10, 11, 20)]))
+    store.expire(moment(15), confirm=True)
+    store.publish(copy := tmp_path / "copy")
+    assert rows(cdckit.open(copy.as_uri()).table("t").as_of()) == [(10,), (11,), (20,)]
+    store.capture(feed, mask={"t": {"id": "hash"}})
+    assert not any("digest" in pq.read_schema(file).names for file in store.path.glob("events/*"))
