@@ -160,8 +160,7 @@ class _Row:
         children = (child for bearers in view.named.values() for child, _ in bearers if life in child.parents.values())
         for child in dict.fromkeys(children):
             self.referenced |= any(self._refers(child, life, finder, changes))
-        if view.segments(self.source, STATEMENTS) or any(change.statement for change in self.source.schema_changes):
-            self._values.update(*map(_spellings, self._telling_values(life, finder, changes)))
+        self._values.update(*map(_spellings, self._telling_values(life, finder, changes)))
 
     def _refers(self, child: Life, life: Life, finder: Finder, changes: str) -> Iterator[bool]:
         shown = dict(zip(finder.heading.types, finder.heading.shown, strict=True))
@@ -189,6 +188,9 @@ class _Row:
             for (value,) in view.fetch(f"SELECT DISTINCT value FROM ({own})")
             if len(value or "") >= _SHORTEST_TELLING
         }
+        if not view.segments(self.source, STATEMENTS):  # so the table is read only if some DDL has one of them
+            ddl = "\n".join(change.statement or "" for change in self.source.schema_changes).lower()
+            values = {value for value in values if any(text.lower() in ddl for text in _spellings(value))}
         ours = ", ".join(f"'{seq}'" for _, seq in self.changes)
         for epoch in self._epochs(life) if values and ours else ():
             listed = ", ".join(f"{cell.value}::VARCHAR" for cell in epoch.after().values())
