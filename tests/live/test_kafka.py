@@ -112,6 +112,32 @@ def test_equal_rows_of_a_snapshot_add_up_over_captures(broker, store):
         assert rows(store, "d.t") == [{"v": 1}] * total
 
 
+def flat(lsn, id):
+    return {"id": id}, {"id": id, "v": lsn, "__op": "c", "__table": "t", "__lsn": lsn, "__source_ts_ms": 10**12 + lsn}
+
+
+def test_a_restarted_connector_sends_a_tombstone_again(broker, store):
+    tombstone = {"id": 1}, None
+    for records, left in (
+        ([flat(8, 1), tombstone, flat(16, 1)], [16]),
+        ([tombstone], []),
+        ([flat(16, 1)], [16]),
+        ([tombstone], []),
+        ([flat(16, 1), tombstone], []),
+    ):
+        broker.send("t", records)
+        store.capture(f"{broker.url}/t")
+        assert [row["v"] for row in rows(store, "t")] == left
+    assert ops(store, "t") == {"insert": 2, "delete": 2}
+
+
+def test_a_tombstone_gives_way_to_an_insert_on_a_partition_that_lags(broker, store):
+    for partition, each in ((0, flat(8, 1)), (1, flat(99, 2)), (0, ({"id": 1}, None)), (0, flat(16, 1))):
+        broker.send("t", [each], partition)
+        store.capture(f"{broker.url}/t")
+    assert ([row["v"] for row in rows(store, "t")], ops(store, "t")) == ([16, 99], {"insert": 3, "delete": 1})
+
+
 def test_debezium_in_avro(broker, registry, store):
     price = {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2}
     price |= {"connect.name": "org.apache.kafka.connect.data.Decimal", "connect.parameters": {"scale": "2"}}

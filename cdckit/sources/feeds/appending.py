@@ -1,6 +1,6 @@
 """Look things up in stored segments, so that a small capture need not rewrite large ones."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -77,39 +77,46 @@ class Stored:
         rows = self._writer.read(segment, [COMMIT, ms.ACTION, *(layout.fields[name].value for name in layout.key)])
         return identities(rows, layout), numbers(rows[COMMIT]), numbers(rows[ms.ACTION]) == ms.ERASE
 
-    def _erased(self, segments: Iterable[Segment], layout: Layout) -> list[Ints]:
+    def erased(self, segments: Iterable[Segment], layout: Layout) -> list[Ints]:
         def read(segment: Segment) -> Ints:
             keys, _, erases = self._history(segment, layout)
             return np.sort(keys[erases])
 
         return self._each("erasures", (segment for segment in segments if ms.RECEIPT in segment.fields), read)
 
+    def changes_of(
+        self, segments: Sequence[Segment], wanted: Ints, layout: Layout
+    ) -> Iterator[tuple[int, int, int | None]]:
+        """In order, for these few sorted keys: the key, the commit and, of a delete with no position, the receipt."""
+        for segment in segments if len(wanted) else ():
+            keys, commits, erases = self._history(segment, layout)
+            receipts = self._writer.read(segment, [ms.RECEIPT])[ms.RECEIPT] if ms.RECEIPT in segment.fields else None
+            for row in np.flatnonzero(among(keys, [wanted])).tolist():
+                yield int(keys[row]), int(commits[row]), receipts[row].as_py() if receipts and erases[row] else None
+
     def refuse_repeats(
         self, segments: Sequence[Segment], unproven: Mapping[int, tuple[int, int]], layout: Layout
     ) -> None:
         """A delete that may be older than its row, which was deleted once before, is as likely that one over again."""
-        erased = np.sort(np.concatenate([np.zeros(0, np.int64), *self._erased(segments, layout)]))
+        erased = np.sort(np.concatenate([np.zeros(0, np.int64), *self.erased(segments, layout)]))
         twice = erased[1:][erased[1:] == erased[:-1]]
         once, written = set[int](), dict[int, int]()
-        for segment in segments if len(twice) else ():
-            keys, commits, erases = self._history(segment, layout)
-            receipts = self._writer.read(segment, [ms.RECEIPT])[ms.RECEIPT] if ms.RECEIPT in segment.fields else None
-            for row in np.flatnonzero(among(keys, [twice])).tolist():
-                if not erases[row]:
-                    written[keys[row]] = commits[row]
-                    continue
-                since, arrival = unproven.get(receipts[row].as_py() if receipts else 0, (2**63, 0))
-                if written.pop(keys[row], -1) > since and keys[row] in once:
-                    problem = "this tombstone may delete a row that was inserted again, or repeat the one before that"
-                    remedy = "Save it with its Kafka partition and offset, or in one file with its key's other events."
-                    raise Malformed(problem, arrival, remedy)
-                once.add(keys[row])
+        for key, commit, receipt in self.changes_of(segments, twice, layout):
+            if receipt is None:
+                written[key] = commit
+                continue
+            since, arrival = unproven.get(receipt, (2**63, 0))
+            if written.pop(key, -1) > since and key in once:
+                problem = "this tombstone may delete a row that was inserted again, or repeat the one before that"
+                remedy = "Save it with its Kafka partition and offset, or in one file with its key's other events."
+                raise Malformed(problem, arrival, remedy)
+            once.add(key)
 
     def already_erased(self, segments: Sequence[Segment], deletes: pa.Table, conformer: Conformer) -> Mask:
         """The deletes whose row, when they come, was last deleted by one with no position."""
         layout = conformer.layout
         wanted, limits = identities(deletes, layout), numbers(deletes[COMMIT])
-        erased = self._erased(segments, layout)
+        erased = self.erased(segments, layout)
         waiting, found = among(wanted, erased), np.zeros(len(deletes), np.bool_)
         for segment in reversed(segments):
             if not waiting.any():

@@ -21,7 +21,7 @@ FIELDS = (ms.MARK, ms.ORDER, ms.ACTION, TS, TXN_NUMBER)
 
 _SKEW = 3600 * 10**6  # more than a connector's clock and its server's will differ by
 # Fields of deletes that have no position, while they are placed.
-IN_TURN = "_feed:in turn"  # an offset, or a file's earlier captures, show that it follows what is stored
+IN_TURN = "_feed:in turn"  # see Channel
 ORDERED = "_feed:ordered"  # its feed repeats messages only in their order, and to their end
 SINCE = "_feed:since"  # the latest commit that it is known to follow
 _SURE = 2**63 - 1

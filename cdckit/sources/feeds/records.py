@@ -57,6 +57,15 @@ class Channel(NamedTuple):
         return self.topic or self.file
 
     @property
+    def in_turn(self) -> bool:
+        """Offsets, or the file's earlier captures, show that its records follow those that are stored."""
+        return self.resumed or self.first_offset >= 0
+
+    @property
+    def is_broker(self) -> bool:
+        return self.first_offset >= 0 and not self.file
+
+    @property
     def label(self) -> str:
         """Of its partition."""
         return f"{self.topic or ''}/{self.partition}" if self.partition >= 0 else ""

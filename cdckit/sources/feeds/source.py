@@ -65,13 +65,13 @@ class FeedSource:
         if messages.unplaced:
             table.traits.add(ms.EMPTY_DELETES)
         snapshots = repr(table.snapshots)
-        in_turn = messages.channels[0].resumed or messages.channels[0].first_offset >= 0
-        batch = Batch(held, table.absorb(messages), key=messages.key, unplaced=messages.unplaced, in_turn=in_turn)
+        channel = messages.channels[0]
+        batch = Batch(held, table.absorb(messages), key=messages.key, unplaced=messages.unplaced, channel=channel)
         if repr(table.snapshots) != snapshots:
             self._plans.clear()  # one table's snapshot bears on the others
         self._batches[messages.table].append(batch)
         self.facts.add_channels(messages.channels)
-        if not messages.unplaced and (channel := messages.channels[0]).partition >= 0:
+        if not messages.unplaced and channel.partition >= 0:
             commits = Placer(self.facts, messages.table).of_rows(held.read(placing.FIELDS))
             self.facts.add_marks(channel, int(commits.min()), int(commits.max()))
 

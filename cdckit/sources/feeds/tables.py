@@ -16,7 +16,7 @@ from cdckit.model.jit import Ints
 from cdckit.model.timeline import STEPS
 from cdckit.sources.debezium.ddl import Effect
 from cdckit.sources.feeds import messages as ms
-from cdckit.sources.feeds import placing
+from cdckit.sources.feeds import overtaking, placing
 from cdckit.sources.feeds.appending import Stored, among
 from cdckit.sources.feeds.arrays import Mask, arrow, groups_of, numbers, present, whole
 from cdckit.sources.feeds.conforming import Conformer, Typed, as_messages
@@ -25,6 +25,7 @@ from cdckit.sources.feeds.finishing import finish
 from cdckit.sources.feeds.layout import Note, note_of, spell_note
 from cdckit.sources.feeds.merging import Sorted, merge
 from cdckit.sources.feeds.messages import Dialect, Ordering
+from cdckit.sources.feeds.records import Channel
 from cdckit.sources.feeds.runs import Sighting, add_runs
 from cdckit.sources.feeds.spool import Held, Spool
 from cdckit.sources.feeds.stages import Stage, plan
@@ -44,7 +45,7 @@ class Batch(NamedTuple):
     typed: Typed = ()
     key: tuple[str, ...] = ()
     unplaced: bool = False
-    in_turn: bool = False  # see placing.IN_TURN
+    channel: Channel = Channel()
 
 
 class Shelving(NamedTuple):
@@ -101,9 +102,9 @@ class TableUpdate:
     def store(self) -> None:
         batches, stages, homes = self.batches, self.stages, self._homes()
         by_stage: dict[int, list[Sorted]] = defaultdict(list)
-        for found in self._spool.in_order(partial(self._conform, group, stages) for group in _coalesced(batches)):
-            for number, piece in found:
-                by_stage[number].append(piece)
+        self._sort(batches, by_stage)
+        if ms.EMPTY_DELETES in self._table.traits and any(batch.channel.is_broker for batch in batches):
+            self._sort(self._overtaken(by_stage.get(len(stages) - 1, [])), by_stage)
         self._spool.tidy()
         for number, pieces in by_stage.items():
             self._merge(
@@ -113,6 +114,29 @@ class TableUpdate:
         if self._unproven and stages[-1].layout.key:
             latest = [segment for segment in self.segments if segment.first >= stages[-1].seq]
             self._place.stored.refuse_repeats(latest, self._unproven, stages[-1].layout)
+
+    def _sort(self, batches: list[Batch], by_stage: dict[int, list[Sorted]]) -> None:
+        for found in self._spool.in_order(partial(self._conform, group, self.stages) for group in _coalesced(batches)):
+            for number, piece in found:
+                by_stage[number].append(piece)
+
+    def _overtaken(self, pieces: list[Sorted]) -> list[Batch]:
+        """Take back the stored changes among which a delete must give way to these."""
+        stage, stored = self.stages[-1], self._place.stored
+        segments = [segment for segment in self.segments if segment.first >= stage.seq]
+        late = [each.held.read() for each in pieces if segments and each.samples[0][0] <= segments[-1].last // STEPS]
+        if not late or not stage.layout.key:
+            return []
+        rows = pa.concat_tables(late, promote_options="default").sort_by(COMMIT)
+        if not (commits := overtaking.overtaken(stored, segments, rows, self.conformer(stage))):
+            return []
+        receipts = stored.receipts(self.segments)
+        holders = [
+            each for each in segments if each.path in receipts and np.isin([*commits], receipts[each.path]).any()
+        ]
+        batches = self._unstore(self._with_neighbours(holders))
+        left = [(batch, overtaking.moved(batch.held.read(), commits)) for batch in batches]
+        return [batch._replace(held=Held(self._spool, rows)) for batch, rows in left if len(rows)]
 
     def _with_contemporaries(self, batches: list[Batch]) -> Iterator[pa.Table]:
         """The positions of the new messages, and of the stored ones that are not older than all of them."""
@@ -133,7 +157,9 @@ class TableUpdate:
         narrow = (b.held.read([*key, *placing.FIELDS, ms.ARRIVAL]) for b in others if set(key) <= set(b.held.names))
         end = self.segments[-1].last // STEPS if self.segments else None
         receipts = self._place.stored.receipts(self.segments)
-        waiting = [placing.waiting(b.held.read(), b.in_turn, self._facts.feed.kind == ms.DEBEZIUM) for b in deletes]
+        waiting = [
+            placing.waiting(b.held.read(), b.channel.in_turn, self._facts.feed.kind == ms.DEBEZIUM) for b in deletes
+        ]
         mask_key = self._writer.key if self._masks else None
         placed = placing.after_their_rows(waiting, narrow, key, self.placer, end, receipts.values(), mask_key)
         # Where a delete is read again, the place that it is given now replaces the one that it has.
