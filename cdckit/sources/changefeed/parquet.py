@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from cdckit.model.errors import BadInput
 from cdckit.sources.changefeed.footer import without_decimals
+from cdckit.sources.changefeed.statements import literal
 from cdckit.sources.feeds.codecs import MISFITS, compute
 from cdckit.sources.files import InputFile
 
@@ -48,24 +49,20 @@ def messages(file: InputFile) -> Iterator[pa.Array]:
         raise BadInput(f"this Parquet file cannot be read ({error}). Copy it again.", file.label) from error
 
 
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 def _message(schema: pa.Schema, decimals: set[str]) -> str:
     """SQL for a row's JSON text. It is joined by hand, since a JSON library would take decimals through doubles."""
     fields, cells, metadata = [], list[str](), []
     for index, field in enumerate(schema):
         value = _literal(f"c{index}", field.type, field.name in decimals)
         if field.name in (*_EVENT_TYPES, *_TIMES):
-            metadata += [_quoted(f',"{_TIMES.get(field.name, "op")}":'), value]
+            metadata += [literal(f',"{_TIMES.get(field.name, "op")}":'), value]
         elif not field.name.startswith("__crdb_"):
-            cells += [_quoted(f"{',' * bool(cells)}{json.dumps(field.name)}:"), value]
+            cells += [literal(f"{',' * bool(cells)}{json.dumps(field.name)}:"), value]
             name = next((name for name, fits in _CONNECT_NAMES.items() if fits(field.type)), "")
             is_decimal = field.name in decimals and name == "bytes"
             fields.append({"field": field.name, "type": "decimal" if is_decimal else name})
     opening = f'{{"schema":{json.dumps({"fields": [{"field": "after", "fields": fields}]})},"payload":{{"after":{{'
-    parts = [_quoted(opening), *cells, _quoted("}"), *metadata, _quoted("}}")]
+    parts = [literal(opening), *cells, literal("}"), *metadata, literal("}}")]
     return f"concat({', '.join(parts)})"
 
 
