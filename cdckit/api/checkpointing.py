@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
-from cdckit.model.errors import StoreError
+from cdckit.model.errors import Error
 from cdckit.model.summary import Summary
 from cdckit.query import optimize
 from cdckit.query.analyses.ahead import with_tallies
@@ -33,7 +33,7 @@ class Checkpointer:
     def after_commit(self) -> None:
         if self._pass and self._pass.done():
             finished, self._pass = self._pass, None
-            with suppress(StoreError):  # a full disk must not end the capture for the sake of a cache
+            with suppress(Error):  # a capture must not end for the sake of a cache
                 self._writer.sweep_cache(finished.result())
         due = self._changes is None or self._summary.changes - self._changes >= optimize.SMALLEST_RUN
         if due and not self._pass and time.monotonic() >= self._not_before:

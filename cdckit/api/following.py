@@ -33,6 +33,7 @@ class Following(Shown):
         self._catalog = session.writer.catalog
         self._reached_before = {id: source.reached for id, source in self._catalog.contents().sources.items()}
         self.error: BaseException | None = None
+        self._watched = False  # someone waits, and so will get the error
         self._ended = threading.Event()  # Thread.join misreports a thread after an interrupt
         atexit.register(self._end)  # before the thread, which may end at once and take it back
         threading.Thread(target=self._run, args=(transport, view), name="cdckit-follow", daemon=True).start()
@@ -52,6 +53,8 @@ class Following(Shown):
                 session.run(transport)
         except BaseException as error:
             self.error = error
+            if session.established.is_set() and not self._watched:
+                session.announce(f"The capture of {session.summary.origin} has failed: {error}")
         finally:
             session.status = "failed" if self.error else "stopped"
             self._seconds = time.perf_counter() - self._started
@@ -96,6 +99,7 @@ class Following(Shown):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Return whether it has ended within so many seconds. If it failed, raise its error."""
+        self._watched = True
         ended = self._ended.wait(timeout)
         if ended and self.error:
             raise self.error

@@ -120,6 +120,7 @@ def test_a_bad_source_fails_the_call_and_a_bad_file_fails_the_handle(store, fold
     eventually(lambda: not following.running)
     assert following.status == "failed"
     assert "feed.ndjson" in repr(following)
+    assert "has failed" in following.announcements[-1]
     with pytest.raises(cdckit.BadInput, match="line 2"):
         following.stop()
 
