@@ -16,6 +16,7 @@ from cdckit.query import quoting
 from cdckit.query.cells import Epoch, Rows, visible_values
 from cdckit.query.checkpoints import to_replay
 from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.joining import joined_state
 from cdckit.query.mapped import MAPPED, MappedState
 from cdckit.query.resolved import epochs_for_states, epochs_of
 from cdckit.query.shards import SHARD, folded
@@ -37,7 +38,10 @@ class TableAt:
         return self.make_sql()
 
 
-def rows_at(view: View, name: str, at: Point | None, cut: Cut, *, partial: bool) -> tuple[Version, Rows]:
+def rows_at(
+    view: View, name: str, at: Point | None, cut: Cut, *, partial: bool, wanted: str = "true"
+) -> tuple[Version, Rows]:
+    """Rows whose key fails the condition `wanted` may be wrong, and are for the caller to leave out."""
     life, version = version_at(view, name, cut.seq)
     doubts = life.doubts_at(cut.seq)
     if doubts and (reversal := next((r for r in life.reversals if r.start <= cut.seq < r.snapshot), None)):
@@ -45,8 +49,11 @@ def rows_at(view: View, name: str, at: Point | None, cut: Cut, *, partial: bool)
     elif doubts and not partial:
         raise incomplete(life, name, at, doubts)
     else:
-        epochs = epochs_for_states(view, life, version, cut.seq)
-        rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts)
+        epochs, messages = epochs_for_states(view, life, version, cut.seq)
+        if messages:
+            rows = joined_state(view, epochs, messages, cut.seq)
+        else:
+            rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts, wanted=wanted)
     if not partial:
         refuse_unknown_values(view, life, version, rows, at, backwards=bool(doubts))
     return version, rows
@@ -75,7 +82,8 @@ def changes_to_replay(view: View, name: str, at: Point | None) -> int:
     """How many changes each query of a state reads, for want of a checkpoint."""
     seq = cut_at(view, view.source_of(name), at).seq
     bearers = (version_at(view, shard, seq) for shard in view.members(name) if exists(view, shard, seq))
-    return sum(to_replay(view, epochs_for_states(view, life, version, seq)) for life, version in bearers)
+    parts = (epochs_for_states(view, life, version, seq) for life, version in bearers)
+    return sum(to_replay(view, [*epochs, *messages]) for epochs, messages in parts)
 
 
 def exists(view: View, name: str, seq: int) -> bool:
@@ -96,9 +104,10 @@ def _table_at(view: View, name: str, at: Point | None, cut: Cut, partial: bool) 
             selected.append(f"{unknown_names(version, rows)} AS {quoting.name(unknown)}")
         return f"SELECT {', '.join(selected) or 'NULL AS _'} FROM ({rows.sql})"
 
-    certain = not partial and not life.doubts_at(cut.seq) and view.cache.has_any(MAPPED)
-    if certain and (mapped := MappedState.of(view, epochs_for_states(view, life, version, cut.seq)[-1], cut.seq)):
-        return TableAt(make_sql, cut, key, lambda: mapped.read(names))
+    if not partial and not life.doubts_at(cut.seq) and view.cache.has_any(MAPPED):
+        epochs, messages = epochs_for_states(view, life, version, cut.seq)
+        if not messages and (mapped := MappedState.of(view, epochs[-1], cut.seq)):
+            return TableAt(make_sql, cut, key, lambda: mapped.read(names))
     sql = make_sql()  # now, since it may refuse
     return TableAt(lambda: sql, cut, key)
 

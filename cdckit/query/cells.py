@@ -21,6 +21,8 @@ class Cell(NamedTuple):
     unknown: str | None = None
 
 
+BLANK = Cell("NULL", "NULL::BLOB", "false")  # each part, where a cell has none
+
 Row = dict[int, Cell]  # by column id
 Carry = Callable[[Row], Row]  # to another schema version
 
@@ -196,11 +198,10 @@ def named(rows: Sequence[Row]) -> Row:
 
 
 def select_as(row: Row, names: Row) -> list[str]:
-    blank = Cell("NULL", "NULL::BLOB", "false")
     return [
         f"{part or default} AS {name}"
         for column_id, cell in names.items()
-        for part, default, name in zip(row[column_id], blank, cell, strict=True)
+        for part, default, name in zip(row[column_id], BLANK, cell, strict=True)
         if name
     ]
 

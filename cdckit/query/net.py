@@ -63,8 +63,13 @@ def moves_of(
     return found
 
 
-def apply(moves: Sequence[Moves], seed: Rows | None, key: tuple[int, ...], *, complete: bool) -> Rows:
-    """Unless `complete`, changes may remove rows that `seed` does not have."""
+def apply(
+    moves: Sequence[Moves], seed: Rows | None, key: tuple[int, ...], *, complete: bool, wanted: str = "true"
+) -> Rows:
+    """Unless `complete`, changes may remove rows that `seed` does not have.
+
+    `wanted` is a condition on the key that the caller will put on the rows. Those that fail it may be wrong.
+    """
     names = named([*(row for part in moves for row in (part.comes, part.goes)), *([seed.cells] if seed else [])])
     earlier = seed.select(names) if seed else None
     ops = {op for part in moves for segment in part.epoch.segments for op in segment.ops}
@@ -74,7 +79,8 @@ def apply(moves: Sequence[Moves], seed: Rows | None, key: tuple[int, ...], *, co
         added = (part.select(part.comes, names, f"{part.stale} AS stale") for part in moves)
         return Rows(quoting.union([*added, *filter(None, [earlier])]), names)
     if key and not any(names[column_id].unknown for column_id in key):
-        return Rows(_last_by_key(moves, earlier, names, key), names)
+        certain = not any(cell.unknown for cell in names.values())  # else every row is searched for unknown cells
+        return Rows(_last_by_key(moves, earlier, names, key, wanted if certain else "true"), names)
     return Rows(_counted(moves, earlier, names, seed.cells if seed else {}, complete), names)
 
 
@@ -88,14 +94,14 @@ def touches(moves: Sequence[Moves], names: Row, key: tuple[int, ...], *more: str
     return quoting.union(selects)
 
 
-def _last_by_key(moves: Sequence[Moves], earlier: str | None, names: Row, key: tuple[int, ...]) -> str:
+def _last_by_key(moves: Sequence[Moves], earlier: str | None, names: Row, key: tuple[int, ...], wanted: str) -> str:
     """Find each key's last change from narrow columns, then fetch just those rows."""
     keys = identity(names, key)
     listed = ", ".join(f"{expression} AS k{index}" for index, expression in enumerate(keys))
     touched = touches(moves, {column_id: names[column_id] for column_id in key}, key)
     rows = quoting.union(p.select(p.comes, names, f"{p.stale} AS stale", f"{p.order} + 1 AS turn") for p in moves)
     sql = (
-        f"WITH touched AS (SELECT {listed}, max(turn) AS turn FROM ({touched}) GROUP BY ALL) "
+        f"WITH touched AS (SELECT {listed}, max(turn) AS turn FROM ({touched}) WHERE {wanted} GROUP BY ALL) "
         f"SELECT * EXCLUDE (turn) FROM ({rows}) SEMI JOIN (SELECT turn FROM touched WHERE turn & 1 = 1) USING (turn)"
     )
     same_key = " AND ".join(f"{expression} IS NOT DISTINCT FROM k{index}" for index, expression in enumerate(keys))

@@ -1,9 +1,6 @@
 """Fill in what changes leave out, from the earlier changes to the same rows. Works on whole columns at a time."""
 
-import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,8 +38,10 @@ class Batch:
 
 def replay(batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]) -> None:
     """`fill_defaults` is given the changes that begin a row."""
-    ops, chains = batch.ops, _begin_rows(batch, key, fill_defaults)
-    fill_defaults(_upserted(batch, chains))
+    ops = batch.ops
+    fill_defaults((ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
+    chains = link(_key_ids(batch, key) if key else None, ops, batch.moved)
+    fill_defaults((ops >= UPSERT) & (chains.previous < 0))
     for position, column in enumerate(batch.columns):
         batch.columns[position] = _fill(column, batch.states[:, position], chains)
     if markers:
@@ -53,60 +52,10 @@ def replay(batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaul
     batch.states[(ops != UPDATE)[:, None] & (batch.states != ABSENT)] = SAME
 
 
-def rows_left(
-    batch: Batch, key: Sequence[int], markers: Sequence[int], fill_defaults: Callable[[Mask], None]
-) -> Indices:
-    """Reduce family messages to the row that each transaction leaves, which is all that a state needs.
-
-    Return the places of the messages that remain. Each is now a delete, or carries a whole row and no old values.
-    """
-    chains = _begin_rows(batch, key, fill_defaults)
-    closes = np.ones(len(batch.ops), np.bool_)
-    closes[chains.previous[~chains.opening(batch.transactions)]] = False
-    kept = np.flatnonzero(closes)
-    states = np.empty((len(kept), len(batch.columns)), np.uint8, order="F")
-    upserted = _upserted(batch, chains)
-    together = defaultdict(list)  # a family's columns are carried by the same changes
-    for position in range(len(batch.columns)):
-        together[np.packbits(batch.states[:, position] != ABSENT).tobytes()].append(position)
-
-    def gather(positions: list[int]) -> Mask:
-        """Return which rows have lacked these columns since they began."""
-        carried = batch.states[:, positions[0]] != ABSENT
-        holders = kept if carried.all() else chains.latest(carried)[kept]
-        known = carried[holders]
-        for position in positions:
-            batch.columns[position] = ColumnChanges(_take(batch.columns[position].new, holders, known))
-            states[:, position] = np.where(known, np.uint8(SAME), np.uint8(ABSENT))
-        return np.asarray(~known & upserted[holders])
-
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        lacking = np.any(list(threads.map(gather, together.values())), axis=0)
-    ops = batch.ops[kept]
-    batch.states = states
-    fill_defaults(np.asarray(lacking))
-    batch.ops = np.where(ops >= UPSERT, np.where(_alive(batch, markers), np.int8(UPSERT), np.int8(DELETE)), ops)
-    return kept
-
-
-def _begin_rows(batch: Batch, key: Sequence[int], fill_defaults: Callable[[Mask], None]) -> Chains:
-    fill_defaults((batch.ops == INSERT) & ~batch.moved)  # first, since a key may be left to its default
-    return link(_key_ids(batch, key) if key else None, batch.ops, batch.moved)
-
-
-def _upserted(batch: Batch, chains: Chains) -> Mask:
-    """The upserts that begin a row."""
-    return (batch.ops >= UPSERT) & (chains.previous < 0)
-
-
-def _alive(batch: Batch, markers: Sequence[int]) -> Mask:
-    """A row lives while it has any family."""
-    return np.asarray(np.any([batch.columns[m].new.typed.is_valid().to_numpy(False) for m in markers], axis=0))
-
-
 def _join_families(batch: Batch, markers: Sequence[int], chains: Chains) -> None:
-    """One key's messages in one transaction are one change."""
-    alive, previous = _alive(batch, markers), chains.previous
+    """One key's messages in one transaction are one change. A row lives while it has any family."""
+    alive = np.any([batch.columns[marker].new.typed.is_valid().to_numpy(False) for marker in markers], axis=0)
+    previous = chains.previous
     first = chains.latest(chains.opening(batch.transactions))
     last = np.zeros_like(first)
     np.maximum.at(last, first, np.arange(len(first)))

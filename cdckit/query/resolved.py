@@ -5,16 +5,16 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import msgspec
 import pyarrow as pa
 
-from cdckit.model.changes import MOVED
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, Cascade
 from cdckit.query.cells import Epoch
-from cdckit.query.checkpoints import starts_at
-from cdckit.query.resolving import Window, markers_of, resolve
+from cdckit.query.joining import joinable
+from cdckit.query.resolving import Window, resolve
 from cdckit.query.triggers import Triggers, can_trigger
 from cdckit.query.view import Life, View
 from cdckit.store.parquet import write_parquet
@@ -35,19 +35,30 @@ def epochs_of(view: View, life: Life, version: Version, until: int = NEVER, *, w
     return _Resolver(view, life, with_old, ()).epochs(version, until)
 
 
-def epochs_for_states(view: View, life: Life, version: Version, until: int = NEVER) -> list[Epoch]:
-    """As `epochs_of`, but a row's family messages in one transaction may be a single change, an upsert or a delete."""
-    return _Resolver(view, life, False, (), for_states=True).epochs(version, until)
+def epochs_for_states(view: View, life: Life, version: Version, until: int) -> tuple[list[Epoch], list[Epoch]]:
+    """As `epochs_of`, but the last family messages that nothing has resolved yet are left so, and given apart."""
+    resolver, generation = _Resolver(view, life, False, ()), life.generation(version)
+    resolved: list[Epoch] = []
+    messages: list[Epoch] = []
+    left = joinable(view, life, generation)
+    for place, (each, windows) in enumerate(resolver.windows(version, until), -len(generation)):
+        if place < -left:
+            resolver.extend(resolved, each, windows)
+            continue
+        ready = [] if messages else list(takewhile(lambda window: resolver.ready(window) is not None, windows))
+        if not messages:
+            resolver.extend(resolved, each, ready)
+        if messages or windows[len(ready) :]:
+            messages.append(Epoch(each, [window.segment for window in windows[len(ready) :] if window.segment]))
+    return resolved, messages
 
 
 def resolve_ahead(view: View, tables: Iterable[str]) -> None:
-    """Do for these tables what a first `as_of` should not wait for: join families, and apply JSON patches."""
+    """Apply these tables' JSON patches, so that a first `as_of` need not wait for that, nor load Numba."""
     for life in dict.fromkeys(life for name in tables for life, _ in view.named.get(name, ())):
         for last in life.generation_ends():
-            versions = life.generation(last)
-            segments = (segment for version in versions for segment in view.segments_of(life.source, version))
-            if any(map(markers_of, versions)) or any(segment.patches for segment in segments):
-                epochs_for_states(view, life, last)
+            if any(s.patches for version in life.generation(last) for s in view.segments_of(life.source, version)):
+                epochs_of(view, life, last)
 
 
 @dataclass(frozen=True)
@@ -56,39 +67,38 @@ class _Resolver:
     life: Life
     with_old: bool
     children: tuple[Life, ...]  # the tables that are waiting for this one's deletes and key changes
-    for_states: bool = False
 
     def epochs(self, version: Version, until: int) -> list[Epoch]:
         epochs: list[Epoch] = []
-        chain, checkpointed = hashlib.sha256(_RULES), False
-        for each in self.life.generation(version):
-            chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
-            epochs.append(Epoch(each, []))
-            batch: list[Window] = []
-            brief = not checkpointed and self._can_be_brief(each)
-            for window in self._windows(each, until):
-                chain.update(window.dependencies(self.life.unseen_until(window.first)))
-                window.digest = chain.hexdigest()[:24]
-                # A checkpoint numbers every message, so from the first one on the changes must be those.
-                checkpointed = checkpointed or (self.for_states and starts_at(self.view, window.digest))
-                if batch and ((brief and checkpointed) or not self._fits(batch, window)):
-                    self._resolve(epochs, batch, brief)
-                    batch = []
-                brief = brief and not checkpointed
-                if batch or (ready := self._ready(window, brief)) is None:
-                    batch.append(window)
-                else:
-                    epochs[-1] = Epoch(each, epochs[-1].segments + ready)
-            if batch:
-                self._resolve(epochs, batch, brief)
+        for each, windows in self.windows(version, until):
+            self.extend(epochs, each, windows)
         return epochs
 
-    def _can_be_brief(self, version: Version) -> bool:
-        if not (self.for_states and version.key and markers_of(version)) or self.life.cascades:
-            return False
-        events = Epoch(version, self.view.segments_of(self.life.source, version))
-        moves = MOVED in events.fields or events.changes_any(version.key)
-        return not moves and not any(segment.patches for segment in events.segments)
+    def windows(self, version: Version, until: int) -> Iterator[tuple[Version, list[Window]]]:
+        """Those of each version in the generation, with their digests."""
+        chain = hashlib.sha256(_RULES)
+        for each in self.life.generation(version):
+            chain.update(msgspec.json.encode(replace(each, table_id=0, end=0)))
+            windows = list(self._windows(each, until))
+            for window in windows:
+                chain.update(window.dependencies(self.life.unseen_until(window.first)))
+                window.digest = chain.hexdigest()[:24]
+            yield each, windows
+
+    def extend(self, epochs: list[Epoch], version: Version, windows: Sequence[Window]) -> None:
+        """Add the next version's epoch."""
+        epochs.append(Epoch(version, []))
+        batch: list[Window] = []
+        for window in windows:
+            if batch and not self._fits(batch, window):
+                self._resolve(epochs, batch)
+                batch = []
+            if batch or (ready := self.ready(window)) is None:
+                batch.append(window)
+            else:
+                epochs[-1] = Epoch(version, epochs[-1].segments + ready)
+        if batch:
+            self._resolve(epochs, batch)
 
     def _windows(self, version: Version, until: int) -> Iterator[Window]:
         """Each segment with the stretch before it, and the stretch after the last: cascades may fall anywhere."""
@@ -134,18 +144,17 @@ class _Resolver:
     def _needs_work(self, window: Window) -> bool:
         return bool(window.segment and (window.segment.lacking or (self.with_old and window.segment.lacks_old)))
 
-    def _name(self, window: Window, brief: bool) -> str:
+    def _name(self, window: Window) -> str:
         """A window that needs work only for its old values shares no entry with one that may need none."""
-        kind = "brief" if brief else self._needs_work(window)
-        slot = f"{self.life.source.id} {self.life.versions[0].name} {window.after} {kind}"
+        slot = f"{self.life.source.id} {self.life.versions[0].name} {window.after} {self._needs_work(window)}"
         return f"{hashlib.sha256(slot.encode()).hexdigest()[:16]}-{window.digest}"
 
-    def _ready(self, window: Window, brief: bool) -> list[Segment] | None:
+    def ready(self, window: Window) -> list[Segment] | None:
         segment = window.segment
         if self._needs_work(window) or window.has_triggers:
-            name = self._name(window, brief)
+            name = self._name(window)
             if (entry := self.view.cache.find(name, _Entry)) is None:
-                return self._ready(window, brief=False) if brief else None
+                return None
             if entry.segment:
                 segment = replace(entry.segment, path=self.view.cache.path(name, _ROWS))
         return [replace(segment, digest=window.digest)] if segment else []
@@ -161,27 +170,27 @@ class _Resolver:
         )
         return small and self.life.unseen_until(window.first) < batch[0].first
 
-    def _resolve(self, epochs: list[Epoch], batch: list[Window], brief: bool) -> None:
+    def _resolve(self, epochs: list[Epoch], batch: list[Window]) -> None:
         version = epochs[-1].version
 
         def keep(window: Window, outcome: tuple[pa.Table, bool]) -> list[Segment]:
             rows, derived = outcome
-            if self._ready(window, brief) is None:
+            if self.ready(window) is None:
                 changed = derived or self._needs_work(window)
-                self._save(self._name(window, brief), version, rows if changed else None, hasty=brief)
-            return self._ready(window, brief) or []
+                self._save(self._name(window), version, rows if changed else None)
+            return self.ready(window) or []
 
-        outcomes = list(resolve(self.view, self.life, epochs, batch, brief=brief))
+        outcomes = list(resolve(self.view, self.life, epochs, batch))
         with self.view.catalog.reporting_failures(), ThreadPoolExecutor(os.cpu_count()) as threads:
             kept = [segment for segments in threads.map(keep, batch, outcomes) for segment in segments]
         epochs[-1] = Epoch(version, epochs[-1].segments + kept)
 
-    def _save(self, name: str, version: Version, rows: pa.Table | None, *, hasty: bool) -> None:
+    def _save(self, name: str, version: Version, rows: pa.Table | None) -> None:
         if rows is None:
             return self.view.cache.add(name, {}, lambda: _Entry(None))
         sizes: list[int] = []
         return self.view.cache.add(
             name,
-            {_ROWS: lambda path: sizes.append(write_parquet(rows, path, hasty=hasty))},
+            {_ROWS: lambda path: sizes.append(write_parquet(rows, path))},
             lambda: _Entry(describe(rows, name, self.life.source.id, version.name, sizes[0])),
         )

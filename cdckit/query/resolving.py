@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from cdckit.model import changes
-from cdckit.model.changes import ABSENT, CELLS, COMMIT, OP, SAME, SENT, STEP, TS, ColumnChanges, Values, fields_for
+from cdckit.model.changes import ABSENT, CELLS, COMMIT, OP, SAME, SENT, STEP, ColumnChanges, Values, fields_for
 from cdckit.model.errors import StoreError
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER, STEPS
 from cdckit.query import quoting
 from cdckit.query.cascades import derive
 from cdckit.query.cells import Epoch, Rows
-from cdckit.query.chains import Indices, Mask
-from cdckit.query.replay import Batch, choose, replay, rows_left
+from cdckit.query.chains import Mask
+from cdckit.query.replay import Batch, choose, replay
 from cdckit.query.state import state
 from cdckit.query.triggers import Triggers
 from cdckit.query.view import Life, View
@@ -54,10 +54,8 @@ class Window:
         return msgspec.json.encode([self.segment and self.segment.path, unseen_until, parents])
 
 
-def resolve(
-    view: View, life: Life, epochs: list[Epoch], windows: Sequence[Window], *, brief: bool
-) -> Iterator[tuple[pa.Table, bool]]:
-    """Yield each window's resolved changes, and whether some of them were derived. `brief` keeps what states need."""
+def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Window]) -> Iterator[tuple[pa.Table, bool]]:
+    """Yield each window's resolved changes, and whether some of them were derived."""
     version = epochs[-1].version
     segments = [window.segment for window in windows if window.segment]
     triggers = [found for window in windows if window.has_triggers for found in window.triggers]
@@ -66,10 +64,9 @@ def resolve(
     )
     earlier = sum(segment.rows for epoch in epochs for segment in epoch.segments)
     seed_sql = _seed_sql(view, before, Epoch(version, segments), triggers, earlier)
-    needed = {COMMIT, STEP, TS, OP, CELLS, *(name for each in fields_for(tuple(version.names)) for name in each[:2])}
     with ThreadPoolExecutor(1) as threads:
         seeding = threads.submit(view.arrow, seed_sql)
-        events = [view.catalog.read(s.path, sorted(s.fields & needed) if brief else None) for s in segments]
+        events = [view.catalog.read(segment.path) for segment in segments]
     seed = seeding.result()
     if events:
         types = {field.name: field for table in events for field in table.schema}
@@ -85,10 +82,7 @@ def resolve(
         if (derived := derive(rows, batch, version, found)) is not None:
             rows = pa.concat_tables([rows, derived], promote_options="permissive")
             rows = rows.sort_by([(COMMIT, "ascending"), (STEP, "ascending")])  # stable: a cause precedes its effects
-    if brief:
-        rows = _rows_left(view, life, version, rows, np.cumsum([len(seed), *map(len, events[:-1])]))
-    else:
-        rows = _replayed(view, life, version, rows).slice(len(seed)) if len(rows) > len(seed) else rows[:0]
+    rows = _replayed(view, life, version, rows).slice(len(seed)) if len(rows) > len(seed) else rows[:0]
     commits, steps, start = rows[COMMIT].to_numpy(), rows[STEP].to_numpy(), 0
     for window in windows:
         commit, step = divmod(min(window.through, NEVER - 1), STEPS)
@@ -152,27 +146,14 @@ def _replayed(view: View, life: Life, version: Version, rows: pa.Table) -> pa.Ta
             f"A partial JSON update of {version.name} does not fit the document before it ({error}). "
             "The table was changed without logging, or the log is damaged. Capture a log from after that."
         ) from error
-    return _table(batch, version, {name: rows[name] for name in rows.schema.names} | {SENT: rows[CELLS]})
-
-
-def _rows_left(view: View, life: Life, version: Version, rows: pa.Table, starts: Indices) -> pa.Table:
-    """`starts` are where each segment's events begin, after the seed."""
-    batch = _batch(rows, version, life.source.unit)
-    for start in starts:  # so that every segment keeps a change, even one that lies within a transaction
-        batch.transactions[start:] += 1
-    kept = rows_left(batch, version.key_positions, markers_of(version), partial(_fill_defaults, view, version, batch))
-    table = _table(batch, version, {name: rows[name].take(kept) for name in (COMMIT, STEP, TS)})
-    return table.slice(int(np.searchsorted(kept, starts[0])))
+    arrays = {name: rows[name] for name in rows.schema.names} | {SENT: rows[CELLS]}
+    for column, fields in zip(batch.columns, fields_for(tuple(version.names)), strict=True):
+        arrays |= column.arrays(fields)
+    return pa.table(arrays | {CELLS: changes.encode_states(batch.states), OP: changes.encode_ops(batch.ops)})
 
 
 def markers_of(version: Version) -> Sequence[int]:
     return version.positions(family.marker for family in version.families if family.marker is not None)
-
-
-def _table(batch: Batch, version: Version, arrays: dict[str, pa.Array]) -> pa.Table:
-    for column, fields in zip(batch.columns, fields_for(tuple(version.names)), strict=True):
-        arrays |= column.arrays(fields)
-    return pa.table(arrays | {CELLS: changes.encode_states(batch.states), OP: changes.encode_ops(batch.ops)})
 
 
 def _fill_defaults(view: View, version: Version, batch: Batch, new_rows: Mask) -> None:

@@ -10,6 +10,7 @@ from cdckit.model.schema import Inherited, Version
 from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.as_of import exists, rows_at, version_at
+from cdckit.query.cells import Epoch, named
 from cdckit.query.changes import Bearers, epochs_between, no_changes, select_changes, select_truncation, truncations
 from cdckit.query.checkpoints import by_key
 from cdckit.query.cuts import Cut, cut_at, time_at
@@ -194,8 +195,9 @@ def blame(view: View, table: str, key: RowKey, at: Point | None = None, partial:
 def _blame(view: View, name: str, given: RowKey, at: Point | None, cut: Cut, partial: bool) -> str | None:
     life, version = version_at(view, name, cut.seq)
     generation, key = life.generation(version), parse_key(version, given)
-    _, rows = rows_at(view, name, at, cut, partial=partial)
-    ours = KeyColumns([version.columns[position] for position in version.key_positions]).equal(rows.cells, key)
+    columns = [version.columns[position] for position in version.key_positions]
+    ours = KeyColumns(columns).equal(named([Epoch(version, []).after()]), key)
+    _, rows = rows_at(view, name, at, cut, partial=partial, wanted=ours)
     values = ", ".join(f"({quoting.shown(rows.cells[c.id].value, c.type)})::VARCHAR" for c in version.visible)
     if not (row := view.fetch(f"SELECT {values} FROM ({rows.sql}) WHERE {ours}")):
         return None

@@ -13,8 +13,10 @@ from cdckit.query.net import apply, moves_of
 from cdckit.query.view import View
 
 
-def state(view: View, epochs: Sequence[Epoch], cut: int, unseen_until: int = 0, *, complete: bool = True) -> Rows:
-    """Work forwards from the generation's start, or from a checkpoint."""
+def state(
+    view: View, epochs: Sequence[Epoch], cut: int, unseen_until: int = 0, *, complete: bool = True, wanted: str = "true"
+) -> Rows:
+    """Work forwards from the generation's start, or from a checkpoint. `wanted` is as for `apply`."""
     rows = None
     if not unseen_until and (resumed := resume(view, epochs, cut)):
         rows, epochs = resumed
@@ -25,7 +27,8 @@ def state(view: View, epochs: Sequence[Epoch], cut: int, unseen_until: int = 0, 
         if rows and previous is not versions[-1]:
             rows = rows.carried(carriers(versions if previous is versions[0] else [previous, *versions])[0])
         if moves := moves_of(view, *with_carriers(view, stage), (-1, cut), unseen_until=unseen_until):
-            rows = apply(moves, rows, versions[-1].key, complete=complete)
+            only = wanted if stage[-1] is epochs[-1] else "true"
+            rows = apply(moves, rows, versions[-1].key, complete=complete, wanted=only)
         if rows and rows.cells:  # named, not nested: DuckDB limits how deep a query may go
             steps.append(f"stage{len(steps)} AS NOT MATERIALIZED ({rows.sql})")
             rows = Rows(f"FROM stage{len(steps) - 1}", rows.cells)
@@ -43,6 +46,13 @@ def state_before(view: View, epochs: Sequence[Epoch], cut: int, snapshot: Epoch)
     moves = moves_of(view, epochs, back, (cut, NEVER), backwards=True)
     key = versions[0].key if all(version.key == versions[0].key for version in versions) else ()
     return apply(moves, seed, key, complete=True) if moves else seed
+
+
+def keeps_its_key(versions: Sequence[Version]) -> bool:
+    """Whether one key tells rows apart in all of these consecutive versions."""
+    key = versions[-1].key
+    kept = all(c.inherited == Inherited.KEPT for version in versions[1:] for c in version.columns if c.id in key)
+    return bool(key) and kept and all(version.key == key for version in versions)
 
 
 def no_rows(version: Version) -> Rows:

@@ -16,12 +16,9 @@ _SMALLEST_TRIED, _LARGEST_SAMPLE = 8192, 4096  # rows
 _HANDICAPS = {_DELTA: 1.1, _DICTIONARY: 1.1}  # these hide far repeats from zstd, and a sample has none
 
 
-def write_parquet(batch: pa.Table, path: Path, *, hasty: bool = False) -> int:
-    """Return the file's size. A `hasty` one is about a quarter larger, and takes little more than half the time."""
-    if not hasty:
-        return path.write_bytes(encode_parquet(batch))
-    encodings = {field.name: _DICTIONARY if pa.types.is_dictionary(field.type) else _PLAIN for field in batch.schema}
-    return path.write_bytes(_encode(batch, encodings, level=1))
+def write_parquet(batch: pa.Table, path: Path) -> int:
+    """Return the file's size."""
+    return path.write_bytes(encode_parquet(batch))
 
 
 def encode_parquet(batch: pa.Table) -> pa.Buffer:
@@ -78,13 +75,13 @@ def _sizes(content: pa.Buffer) -> list[int]:
     return [group.column(index).total_compressed_size for index in range(group.num_columns)]
 
 
-def _encode(batch: pa.Table, encodings: dict[str, str], level: int = 4) -> pa.Buffer:
+def _encode(batch: pa.Table, encodings: dict[str, str]) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     pq.write_table(
         batch,
         sink,
         compression="zstd",
-        compression_level=level,
+        compression_level=4,
         use_dictionary=[name for name, encoding in encodings.items() if encoding == _DICTIONARY],
         column_encoding={
             name: encoding for name, encoding in encodings.items() if encoding not in (_DICTIONARY, _PLAIN)

@@ -119,7 +119,7 @@ def test_changefeed(seed, store, save, tmp_path, small_parts):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_families_before_and_after_checkpoints(seed, store, save, small_parts, monkeypatch):
-    """Joined rows from the capture lie beside checkpoints of the messages, as a reader keeps both."""
+    """Later messages are joined onto a checkpoint's rows."""
     monkeypatch.setattr("cdckit.query.optimize.SMALLEST_RUN", 10)
     monkeypatch.setattr("cdckit.query.mapped.BLOCK_ROWS", 4)
     monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 1)
@@ -136,11 +136,35 @@ def test_families_before_and_after_checkpoints(seed, store, save, small_parts, m
     assert held.fetchall() and list(store.path.glob("resolved/mapped*.arrow"))
 
 
-def test_the_first_state_of_a_table_with_families_finds_its_rows_joined(store, save):
-    store.capture(save(list(changefeed(list(history(random.Random(0), ())), FAMILIES, diff=False))))
-    ready = set(store.path.glob("resolved/*"))
-    assert rows(store, "d.public.t", moment(SECONDS // 2))
-    assert ready and set(store.path.glob("resolved/*")) == ready
+@pytest.mark.parametrize("seed", range(4))
+def test_families_joined_in_the_query_agree_with_resolved_ones(seed, store, save, small_parts, monkeypatch):
+    """Keys are text, and one is NULL. Messages come late, and some follow ones that are resolved."""
+
+    def states():
+        seconds = [second for second, _, _ in steps[::3]]
+        return [exact(rows(store, "d.public.t", moment(second))) for second in (*seconds, SECONDS)]
+
+    def rekeyed(line):
+        message = json.loads(line)
+        key = f"é{message['key'][0]}" if message["key"] != [3] else None
+        images = {side: row | {"id": key} for side in ("before", "after") if "id" in (row := message.get(side) or {})}
+        return json.dumps(message | images | {"key": [key]})
+
+    monkeypatch.setattr("cdckit.store.compaction._FULL_ROWS", 1)
+    chance = random.Random(seed)
+    steps = list(history(chance, {9, 17} if seed & 1 else ()))
+    lines = [*map(rekeyed, changefeed(steps, FAMILIES, diff=seed & 2))]
+    middle = len(lines) // 2
+    capture_in_pieces(store, lines[:middle], chance, save)
+    assert rows(store, "d.public.t", moment(2))
+    assert not list(store.path.glob("resolved/*"))
+    if seed < 3:
+        assert store.table("d.public.t").changes().fetchall()
+    capture_in_pieces(store, lines[middle:], chance, save)
+    joined = states()
+    monkeypatch.setattr("cdckit.query.resolved.joinable", lambda *_: 0)
+    assert joined == states()
+    assert joined[-1].total() == len(steps[-1][2])
 
 
 @pytest.mark.parametrize("flavour", ["keyless", "postgres", "old postgres"])
