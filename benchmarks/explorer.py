@@ -21,8 +21,10 @@ _OPEN = """
 import sys, time, IPython
 start = time.perf_counter()
 import cdckit
-cdckit.open(sys.argv[1]).explore()
-print(time.perf_counter() - start)
+view = cdckit.open(sys.argv[1]).explore().view
+opened = time.perf_counter() - start
+view.wait()
+print([opened, time.perf_counter() - start])
 """
 
 Interaction = tuple[str, Callable[[], object]]
@@ -56,10 +58,11 @@ def _measure(store: cdckit.Store, runs: int, title: str) -> None:
     openings["after `optimize()`"] = _opening(store, runs)
     after = [interactions(store) for _ in range(runs)]
     rows = [
-        [when, f"{seconds:.2f}", report.target(f"under {OPEN_SECONDS} s", seconds < OPEN_SECONDS)]
-        for when, seconds in openings.items()
+        [when, f"{seconds:.2f}", report.target(f"under {OPEN_SECONDS} s", seconds < OPEN_SECONDS), f"{listed:.2f}"]
+        for when, (seconds, listed) in openings.items()
     ]
-    report.table(f"{title}: opening the app in a new process, imports included", ["when", "seconds", "target"], rows)
+    header = ["when", "seconds", "target", "until its transactions are listed too"]
+    report.table(f"{title}: opening the app in a new process, imports included", header, rows)
     rows = [[label, _shown(before[label]), _shown(min(run[label] for run in after))] for label in before]
     title = f"{title}: interactions in ms, bold where not under {ANSWER_SECONDS * 1000:.0f}"
     report.table(title, ["interaction", "straight after capture", "after `optimize()`"], rows)
@@ -80,7 +83,7 @@ def interactions(store: cdckit.Store) -> dict[str, float]:
     return times
 
 
-def _opening(store: cdckit.Store, runs: int) -> float:
+def _opening(store: cdckit.Store, runs: int) -> list[float]:
     return min(json.loads(subprocess.check_output([sys.executable, "-c", _OPEN, store.path])) for _ in range(runs))
 
 
@@ -107,6 +110,7 @@ def _session(explorer: Explorer) -> Iterator[Interaction]:
     yield "move the slider", setting(travel.slider, travel.slider.max * 47 // 100)
     yield "next transaction", travel.next.click
     yield "type a time", setting(travel.at_box, str(buckets[len(buckets) * 7 // 10][0]))
+    yield "(the rest of that table, which may follow in the background)", travel.grid.wait
     yield "turn a page", lambda: travel.grid.turn(12)
     yield "go to the last page", lambda: travel.grid.turn(churn.ROWS)
     yield "sort by a number", lambda: travel.grid.sort("total")
@@ -116,10 +120,11 @@ def _session(explorer: Explorer) -> Iterator[Interaction]:
     middle, length = (start + end) / 2, end - start
     yield "brush a third of the timeline", lambda: operations.brush(middle, middle + length / 3)
     yield "Diff of that third", setting(tabs, "Diff")
-    yield "(its totals, which follow in the background)", explorer.view.grid.wait
     yield "turn a page of that diff", lambda: explorer.view.grid.turn(12)
+    yield "(its totals, which follow in the background)", explorer.view.grid.wait
     yield "Families of that third", setting(tabs, "Families")
     tabs.value = "Operations"
     yield "brush a hundredth", lambda: operations.brush(middle, middle + length / 100)
     yield "Diff of that hundredth", setting(tabs, "Diff")
+    explorer.view.grid.wait()
     yield "Families of that hundredth", setting(tabs, "Families")

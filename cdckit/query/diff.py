@@ -1,31 +1,36 @@
 """SQL for the net change to each row between two points."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cdckit.model.errors import BadQuery
 from cdckit.model.points import Point
-from cdckit.model.schema import Constant, Inherited, Version
+from cdckit.model.schema import Inherited, Version
 from cdckit.query import optimize, quoting
 from cdckit.query.as_of import exists, incomplete, refuse_unknown_values, rows_at, version_at
 from cdckit.query.cells import Rows, carriers
 from cdckit.query.checkpoints import slot_of, to_replay
 from cdckit.query.cuts import Cut, cut_at
+from cdckit.query.fronts import keys_written, up_to_nth_key
 from cdckit.query.heading import Heading
 from cdckit.query.net import apply, moves_of
 from cdckit.query.places import changes_through
 from cdckit.query.resolved import epochs_of
 from cdckit.query.shards import per_shard
-from cdckit.query.state import no_rows
+from cdckit.query.state import keeps_its_key, no_rows
 from cdckit.query.triggers import can_trigger
 from cdckit.query.view import View
 
-_PROBED_ROWS = (2_000, 50_000)
+_PROBED_ROWS, _PROBED_CHANGES = (2_000, 50_000), (500, 50_000)
 
 
 @dataclass(frozen=True)
 class _Side:
     version: Version
     rows: Rows
+
+    def where(self, condition: str) -> "_Side":
+        return _Side(self.version, Rows(f"FROM ({self.rows.sql}) WHERE {condition}", self.rows.cells))
 
 
 def diff(view: View, table: str, start: Point, end: Point | None = None, partial: bool = False) -> str:
@@ -41,43 +46,50 @@ def diff(view: View, table: str, start: Point, end: Point | None = None, partial
     return per_shard(view, table, one_table)
 
 
-def first_of_diff(view: View, name: str, start: Point, end: Point | None, count: int) -> str | None:
-    """The part of a diff that has its `count` lowest keys, where that is far quicker to find than the whole."""
+def fronts_of_diff(view: View, name: str, start: Point, end: Point | None) -> Iterator[str]:
+    """Ever larger parts of a long diff, each with its lowest keys and far quicker to find than the whole."""
     first, last = (cut_at(view, view.source_of(name), point, within_log=True) for point in (start, end))
-    if name in view.shards or not _changes_per_row(view, name, first, last):
-        return None
-    sides = _from_states(view, name, ((start, first), (end, last)), partial=False)
-    column = sides[1].version.columns[sides[1].version.key_positions[0]]
-    if column.hidden or column.type.endswith("[]"):
-        return None
-    key = sides[1].rows.cells[column.id].value
-    for rows in _PROBED_ROWS:
-        nth = (f"(SELECT {key} FROM ({side.rows.sql}) ORDER BY 1 LIMIT 1 OFFSET {rows})" for side in sides)
-        shown = "hex({})" if column.type == "BLOB" else "({})::VARCHAR"
-        [(text,)] = view.fetch("SELECT " + shown.format(f"least({', '.join(nth)})"))
-        if text is None:
-            return None
-        within = f"{key} <= {quoting.constant(Constant(text), column.type)}"
-        sql = _compare(*(_Side(s.version, Rows(f"FROM ({s.rows.sql}) WHERE {within}", s.rows.cells)) for s in sides))
-        if view.fetch(f"SELECT count(*) FROM ({sql})")[0][0] >= count:
-            return sql
-    return None
+    if name in view.shards or not _long_span(view, name, first, last):
+        return
+    if _changes_per_row(view, name, first, last):
+        sides = _from_states(view, name, ((start, first), (end, last)), partial=False)
+        for nth in _PROBED_ROWS:
+            if not (low := up_to_nth_key(view, sides[1].version, [side.rows.sql for side in sides], nth)):
+                return
+            yield _compare(*(side.where(low) for side in sides))
+        return
+    life, version = version_at(view, name, last.seq)
+    epochs = epochs_of(view, life, version, last.seq, with_old=True)
+    written = keys_written(
+        moves_of(view, epochs, carriers(life.generation(version)), (first.seq, last.seq)), version.key
+    )
+    for nth in _PROBED_CHANGES:
+        low = up_to_nth_key(view, version, [written], nth)
+        if not low or not (touched := _from_changes(view, name, first, last, end, False, low)):
+            return
+        yield _compare(*(side.where(low) for side in touched))
 
 
-def _changes_per_row(view: View, name: str, first: Cut, last: Cut) -> float:
-    """Of a long span whose two states are wholly known and come from checkpoints. Of any other, 0."""
-    if not (view.cache.has_any(slot_of("")) and exists(view, name, first.seq) and exists(view, name, last.seq)):
+def _long_span(view: View, name: str, first: Cut, last: Cut) -> int:
+    """Its changes, if they are many and its two states are wholly known and have one key. Otherwise 0."""
+    if not (exists(view, name, first.seq) and exists(view, name, last.seq)):
         return 0
     (earlier, old), (life, version) = (version_at(view, name, cut.seq) for cut in (first, last))
     versions = life.generation(version)
     stored = [segment for each in versions for segment in view.segments_of(life.source, each)]
     count = changes_through(view.catalog, stored, last.seq) - changes_through(view.catalog, stored, first.seq)
-    if count < optimize.SMALLEST_RUN or earlier is not life or old not in versions or not version.key:
+    if count < optimize.SMALLEST_RUN or earlier is not life or old not in versions:
         return 0
     unknown = any(column.inherited == Inherited.UNKNOWN for each in versions[1:] for column in each.columns)
     doubted = any(doubt.start <= last.seq and doubt.end > first.seq for doubt in life.doubts)
-    if unknown or doubted or any(each.key != version.key for each in versions):
+    return 0 if unknown or doubted or not keeps_its_key(versions) else count
+
+
+def _changes_per_row(view: View, name: str, first: Cut, last: Cut) -> float:
+    """Of a long span whose two states come from checkpoints. Of any other, 0."""
+    if not (view.cache.has_any(slot_of("")) and (count := _long_span(view, name, first, last))):
         return 0
+    (_, old), (life, version) = (version_at(view, name, cut.seq) for cut in (first, last))
     before, epochs = (epochs_of(view, life, v, cut.seq, with_old=True) for v, cut in ((old, first), (version, last)))
     segments = [segment for epoch in epochs for segment in epoch.segments]
     replayed = max(to_replay(view, before), to_replay(view, epochs))
@@ -87,7 +99,7 @@ def _changes_per_row(view: View, name: str, first: Cut, last: Cut) -> float:
 
 
 def _from_changes(
-    view: View, name: str, first: Cut, last: Cut, end: Point | None, partial: bool
+    view: View, name: str, first: Cut, last: Cut, end: Point | None, partial: bool, wanted: str = "true"
 ) -> tuple[_Side, _Side] | None:
     """Just the rows that the span touches, where its changes tell everything. That costs by the span."""
     if not (exists(view, name, first.seq) and exists(view, name, last.seq)):
@@ -117,7 +129,7 @@ def _from_changes(
     sides = []
     for backwards in (True, False):
         moves = moves_of(view, epochs, carriers(versions), (first.seq, last.seq), backwards=backwards)
-        rows = apply(moves, None, version.key, complete=False) if moves else no_rows(version)
+        rows = apply(moves, None, version.key, complete=False, wanted=wanted) if moves else no_rows(version)
         if not partial:
             refuse_unknown_values(view, life, version, rows, end, backwards=backwards)
         sides.append(_Side(version, rows))

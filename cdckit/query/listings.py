@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cdckit.model.points import Point, show_position, show_time
+from cdckit.model.summary import counted
 from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
 from cdckit.query.as_of import span_of
@@ -62,10 +63,7 @@ def about(view: View, name: str) -> list[str]:
     life, segments, ops = view.latest(name)[0], _segments(view, name), Counter[str]()
     for segment in segments:
         ops.update(segment.ops)
-    counts, (first, last) = (
-        ", ".join(f"{count:,} {op}{'s' * (count != 1)}" for op, count in ops.items()),
-        _times(segments),
-    )
+    counts, (first, last) = ", ".join(counted(count, op) for op, count in ops.items()), _times(segments)
     held = (counts or "No changes") + ("" if first is None else f", from {show_time(first)} to {show_time(last)}")
     doubts = [doubt for doubt in life.doubts if doubt.end > 1]  # seq 0 is before every change
     return [f"{held}.", *(f"Incomplete {span_of(life.source, doubt)}: {doubt.cause}." for doubt in doubts[:5])]

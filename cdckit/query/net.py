@@ -13,6 +13,7 @@ from cdckit.query.positions import between, up_to
 from cdckit.query.view import View
 
 _LEAVES_A_ROW, _FINDS_A_ROW = f"{OP} <> 'delete'", f"{OP} IN ('update', 'delete')"
+_FILE_SHIFT = 33  # in a turn
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def moves_of(
         source = (
             f"FROM {view.scan(epoch.segments)} WHERE {'true' if span[0] < first <= last <= span[1] else between(*span)}"
         )
-        order = f"(((file_index::BIGINT + {files}) << 33) + 2 * file_row_number)"
+        order = f"(((file_index::BIGINT + {files}) << {_FILE_SHIFT}) + 2 * file_row_number)"
         stale = up_to(unseen_until) if unseen_until >= first else "false"
         files += len(epoch.segments)
         if backwards:
@@ -61,6 +62,12 @@ def moves_of(
             rows = (carry(epoch.after()), carry(epoch.before()), coming, _FINDS_A_ROW, order)
         found.append(Moves(epoch, *rows, stale, source))
     return found
+
+
+def place_of(turn: int) -> tuple[int, int]:
+    """Which file a forward turn is in, among those of all the moves, and which row of it."""
+    file, within = divmod(turn, 1 << _FILE_SHIFT)
+    return file, within // 2
 
 
 def apply(

@@ -12,6 +12,7 @@ from cdckit.model.changes import distinct_names
 from cdckit.model.errors import Error
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import show_time, to_datetime
+from cdckit.model.summary import counted
 from cdckit.query import quoting
 from cdckit.query.as_of import TableAt
 from cdckit.query.cuts import Cut
@@ -68,9 +69,9 @@ class Result(Shown):
         """That transaction's position. As a point, it gives this state again."""
         return self._cut.position if self._cut else None
 
-    def _copier(self) -> "Copier":
-        """For the explorer's grids."""
-        return Copier(self._view, self._sql)
+    def _copier(self, part: str | None = None) -> "Copier":
+        """For the explorer's grids. `part` is a query for some of the rows."""
+        return Copier(self._view, part or self._sql)
 
     def arrow(self) -> pa.Table:
         with reporting_failures():
@@ -136,9 +137,7 @@ class Result(Shown):
         with reporting_failures():
             rows = ordered.limit(limit + 1).fetchall()
             count = len(rows) if len(rows) <= limit else self._relation.aggregate("count(*)").fetchall()[0][0]
-        note = f"{count:,} row{'s' * (count != 1)}" + (
-            f", of which the first {limit} are shown" if count > limit else ""
-        )
+        note = counted(count, "row") + (f", of which the first {limit} are shown" if count > limit else "")
         title = self._title
         if self._cut and self._cut.position:
             title = f"{title} as of {show_time(self._cut.ts)} ({self._cut.position})".strip()

@@ -1,10 +1,10 @@
 """The Diff view: the net change between the two ends of the range."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cdckit.model.errors import BadQuery
-from cdckit.query.diff import first_of_diff
+from cdckit.query.diff import fronts_of_diff
 from cdckit.widgets.cells import Changes
 from cdckit.widgets.panel import Panel
 from cdckit.widgets.parts import Words, row
@@ -25,10 +25,11 @@ class Diff(Panel):
 
     def _load(self) -> None:
         def fill(read: Read) -> None:
-            view, empty = table._view(), "No row differs between these points"
-            first = not read.arguments["partial"] and first_of_diff(view, table.name, start, until, _PAGE_ROWS)
-            preview = view.relation(first) if first else None
-            self._fill("rows", self.grid, read, Changes(), order=order, empty=empty, once=True, preview=preview)
+            def fronts(_: int) -> Iterable[str]:
+                return () if read.arguments["partial"] else fronts_of_diff(table._view(), table.name, start, until)
+
+            empty = "No row differs between these points"
+            self._fill("rows", self.grid, read, Changes(), order=order, empty=empty, once=True, fronts=fronts)
 
         table, (since, until) = self._table, self.toolbar.span.values()
         start, order = since or self._before_last(until), ["_shard", *(table.key or [*table.schema, "_op"])]

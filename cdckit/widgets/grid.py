@@ -1,7 +1,7 @@
 """A paged, sortable, filterable grid. DuckDB does all three, and the browser gets one page."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,8 +17,6 @@ from cdckit.widgets.parts import STATIC
 from cdckit.widgets.reads import Read, condition, is_numeric
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyRelation
-
     from cdckit.api import Store
 
 _STOPPING_SECONDS = 0.01
@@ -47,6 +45,7 @@ class DataGrid(anywidget.AnyWidget):
         self.on_count: Callable[[Mapping[str, int] | None], None] = lambda _: None  # None while they are counted
         self._total: int | None = 0
         self._loading: tuple[Copier, threading.Thread] | None = None
+        self._turning = threading.Lock()  # against that thread
         self._base: Read | None = None
         self._filters: dict[str, str] = {}
         self._sort: tuple[str, bool] | None = None
@@ -61,12 +60,12 @@ class DataGrid(anywidget.AnyWidget):
         *,
         pages: Pages | None = None,
         once: bool = False,
-        preview: "DuckDBPyRelation | None" = None,
+        fronts: Callable[[int], Iterable[str]] = lambda _: (),
     ) -> None:
         """`order` makes pages stable. Another moment of one table keeps the filters, the sort and the page.
 
-        `once` is for a read whose page takes as long as all of it. A `preview` of it holds the first page, which is
-        shown while the rest is worked out.
+        `once` is for a read whose page takes as long as all of it. `fronts` gives queries for its first rows, when
+        told how many are wanted. The first that has so many is paged through while the rest is worked out.
         """
         self._abandon()
         result = read.run(self._store)
@@ -77,12 +76,17 @@ class DataGrid(anywidget.AnyWidget):
         self._base, self._whole, self._presenter, self._empty, self._pages = read, result, presenter, empty, pages
         self._order = [quoting.name(name) for name in order if name in result.columns]
         self._types = {name: type.id for name, type in zip(result.columns, result.relation.types, strict=True)}
-        if preview is None:
+        offset = self.page.get("offset", 0) if kept else 0
+        for sql in () if self._filters or self._sort else fronts(offset + self._size):
+            self._matching = result._copier(sql).run()
+            self._in_front = len(self._matching)
+            if self._in_front >= offset + self._size:
+                break
+        else:
             self._rows = result._copier().run() if once else result.relation
-            return self._refine(self.page.get("offset", 0) if kept else 0)
-        self.read, self.result, self._matching, self._total = read, result, preview, None
-        self.records, self.counts = self._fetch(0), {}
-        self._publish(0, empty)
+            return self._refine(offset)
+        self.read, self.result, self._total, self.counts = read, result, None, {}
+        self._show(offset)
         self.on_count(None)
         copier = result._copier()
         self._loading = copier, threading.Thread(target=self._finish, args=(copier,), name="cdckit-grid")
@@ -91,15 +95,17 @@ class DataGrid(anywidget.AnyWidget):
     def _finish(self, copier: Copier) -> None:
         try:
             self._rows = copier.run()
-            self._refine(0)
+            with self._turning:
+                self._refine(self.page["offset"])
         except KeyboardInterrupt:  # it was abandoned
             pass
         except Error as error:
-            self.records, self._total, self._rows = [], 0, self._whole.relation
-            self._publish(0, str(error))
+            with self._turning:
+                self.records, self._total, self._rows = [], 0, self._whole.relation
+                self._publish(0, str(error))
 
     def wait(self) -> None:
-        """Until all the rows behind a preview are there."""
+        """Until all the rows behind a front are there."""
         if self._loading:
             self._loading[1].join()
             self._loading = None
@@ -124,11 +130,16 @@ class DataGrid(anywidget.AnyWidget):
         self._changed()
 
     def turn(self, offset: int) -> None:
+        with self._turning:
+            if self._total is None and offset + self._size <= self._in_front:
+                return self._show(max(0, offset))
         self.wait()
-        self._turn(offset)
+        return self._turn(offset)
 
     def _turn(self, offset: int) -> None:
-        offset = max(0, min(offset, ((self._total or 0) - 1) // self._size * self._size))
+        self._show(max(0, min(offset, ((self._total or 0) - 1) // self._size * self._size)))
+
+    def _show(self, offset: int) -> None:
         self.records = self._fetch(offset)
         self._publish(offset, "No row matches the filter" if self._filters else self._empty)
 
@@ -138,9 +149,9 @@ class DataGrid(anywidget.AnyWidget):
             if self._pages and self.read == self._base:
                 return self._pages.page(offset, self._size)
             after = max(0, (self._total or 0) - offset - self._size)
-            if after < offset and self._order and not self.read.order:  # from the far end, which spares a whole sort
+            if self._total and after < offset and self._order and not self.read.order:  # spares a whole sort
                 backwards = relation.order(", ".join(f"{name} DESC NULLS FIRST" for name in self._order))
-                rows = backwards.limit((self._total or 0) - offset - after, after).fetchall()[::-1]
+                rows = backwards.limit(self._total - offset - after, after).fetchall()[::-1]
             else:
                 rows = (relation.order(order) if order else relation).limit(self._size, offset).fetchall()
         return [dict(zip(self.result.columns, row, strict=True)) for row in rows]

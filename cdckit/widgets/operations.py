@@ -8,12 +8,13 @@ from typing import Any
 
 from cdckit import charts
 from cdckit.model.points import EPOCH
+from cdckit.model.summary import counted
 from cdckit.model.timeline import STEPS
 from cdckit.query import quoting
 from cdckit.widgets.cells import Changes, Figures, Record, typeable
 from cdckit.widgets.figure import Figure
 from cdckit.widgets.panel import Panel
-from cdckit.widgets.parts import Quiet, Words, button, choice, column, counted, row, show
+from cdckit.widgets.parts import Quiet, Words, button, choice, column, row, show
 from cdckit.widgets.reads import Read
 from cdckit.widgets.steps import Steps, point_of
 from cdckit.widgets.toolbar import as_text, as_time
@@ -30,7 +31,7 @@ class Operations(Panel):
         self.totals, self.timeline = Words("counts"), Figure(self.brush)
         self.listing = choice([*_RANKS, _HOT, _IDLE], self._relist)
         self.list, self.rows = self._grid(_LIST_ROWS), self._grid(_DETAIL_ROWS)
-        self.heading, self.statement = Words("heading"), Words("code")
+        self.heading, self.statement, self.awaited = Words("heading"), Words("code"), Words("note")
         self.tables, self._quiet = choice([], self._other_table), Quiet()
         self._before: str | None = None
         self._after: str | None = None
@@ -40,7 +41,7 @@ class Operations(Panel):
         )
         self._detail = column(row(self.heading, self._links), self.statement, self.tables, self.rows)
         self._detail.add_class("cdc-detail")
-        return [], [self.totals, self.timeline, self.listing, self.list, self._detail]
+        return [], [self.totals, self.timeline, self.listing, self.awaited, self.list, self._detail]
 
     def brush(self, start: float, end: float) -> None:
         """Zoom to Unix milliseconds, rounded outwards to times that are easy to read, and not to expired ones."""
@@ -74,6 +75,7 @@ class Operations(Panel):
     def _list(self) -> None:
         self._shown = {name: shown for name, shown in self._shown.items() if name == "timeline"}
         show(self._detail, False)
+        self._await_list(False)
         if self.listing.value == _HOT:
             key = self._table.key
             self.list.on_click = self._open_hot_key if self.app else None
@@ -90,7 +92,20 @@ class Operations(Panel):
             rank, empty = _RANKS[self.listing.value], "No transactions in this range"
             read, (since, until) = self._read("top_transactions", rank=rank, top=None), self.toolbar.span.values()
             pages = Steps(self._table, since, until, rank)
-            self._fill("transactions", self.list, read, Figures("_seq"), empty=empty, pages=pages)
+
+            def fill() -> None:
+                self._fill("transactions", self.list, read, Figures("_seq"), empty=empty, pages=pages)
+                self._await_list(False)
+
+            if pages.slow_to_begin:
+                self._await_list(True)
+                self._afterwards = fill
+            else:
+                fill()
+
+    def _await_list(self, waiting: bool) -> None:
+        self.awaited.say("Listing the transactions…" * waiting)
+        show(self.list, not waiting)
 
     def _open(self, transaction: Record) -> None:
         with self._reporting(), self._quiet():

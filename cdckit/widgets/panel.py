@@ -1,5 +1,6 @@
 """What every view has: a toolbar, a banner for what went wrong, a body, and the footer."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,6 +46,8 @@ class Panel(widgets.VBox):  # type: ignore[misc]
         self.error, self.banner, self.footer = Words("error"), Words("banner"), Footer(store)
         self._shown: dict[str, Shown] = {}
         self._main: str | None = None
+        self._afterwards: Callable[[], None] | None = None  # the slow end of a load, for another thread
+        self._finishing: threading.Thread | None = None
         controls, body = self._build()
         self._body = column(*body)
         self.children = [*([] if app else [self.toolbar]), *controls, self.error, self.banner, self._body, self.footer]
@@ -56,6 +59,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     @property
     def result(self) -> Result:
         """The view's main data, filtered and sorted as on screen, with all of its pages."""
+        self.wait()
         if self._main is None:
             raise BadQuery(f"The view shows no data. {self.error.text}".strip())
         return self._shown[self._main].result
@@ -63,14 +67,22 @@ class Panel(widgets.VBox):  # type: ignore[misc]
     @property
     def results(self) -> dict[str, Result]:
         """All of the view's data, by the names in `code`."""
+        self.wait()
         return {name: shown.result for name, shown in self._shown.items()}
 
     @property
     def code(self) -> str:
         """The Python that gives `results`."""
+        self.wait()
         return str(self.footer.code.text)
 
+    def wait(self) -> None:
+        """Until the view is whole."""
+        if self._finishing and self._finishing is not threading.current_thread():
+            self._finishing.join()
+
     def reload(self) -> None:
+        self.wait()
         self._shown, self._main = {}, None
         self.banner.say()
         with self._reporting():
@@ -135,6 +147,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        self.wait()
         self.add_class("cdc-busy")
         try:
             with reporting_failures():
@@ -148,6 +161,12 @@ class Panel(widgets.VBox):  # type: ignore[misc]
             show(self._body, not self.error.text)
             self._describe()
             self.remove_class("cdc-busy")
+        if work := self._afterwards:
+            self._afterwards, self._finishing = (
+                None,
+                threading.Thread(target=self._reporting()(work), name="cdckit-view"),
+            )
+            self._finishing.start()
 
     def _describe(self) -> None:
         self.footer.describe(self._shown, self._main)

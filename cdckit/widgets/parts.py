@@ -10,6 +10,7 @@ import ipywidgets as widgets
 
 from cdckit.charts import OP_COLORS
 from cdckit.model.grid import printable
+from cdckit.model.summary import counted
 
 STATIC = Path(__file__).with_name("static")
 
@@ -89,10 +90,6 @@ class Words(widgets.HTML):  # type: ignore[misc]
 
 
 _VERBS = ("insert", "update", "delete", "truncate")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _escaped(text: str) -> str:

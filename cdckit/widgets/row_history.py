@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cdckit.model.errors import BadQuery
+from cdckit.model.summary import counted
 from cdckit.query.row_keys import RowKey
 from cdckit.widgets.cells import Changes, Figures, typeable
 from cdckit.widgets.panel import Panel
-from cdckit.widgets.parts import Quiet, Words, column, counted, row, show, text_box
+from cdckit.widgets.parts import Quiet, Words, column, row, show, text_box
 from cdckit.widgets.reads import Read
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class RowHistory(Panel):
         given = key[0] if len(key) == 1 else key
         self._blame(Read(table.name, "blame", {"key": given, "at": self.toolbar.span["until"], "partial": False}))
         read = Read(table.name, "history", {"key": given})
-        self._fill("history", self.history, read, Changes(), order=["_seq"], empty="No row ever had this key")
+        empty = "No row ever had this key"
+        self._fill("history", self.history, read, Changes(), order=["_seq"], empty=empty, once=True)
         return self.history_heading.say(counted(self.history.page["total"], "change"), "History")
 
     def _blame(self, read: Read) -> None:

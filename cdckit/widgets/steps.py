@@ -12,6 +12,8 @@ from cdckit.widgets.cells import Record
 if TYPE_CHECKING:
     from cdckit.api import Table
 
+_MOST_GROUPED = 4_000_000  # changes
+
 
 def point_of(transaction: Record | None) -> str | None:
     """None where the feed has neither positions nor ids."""
@@ -24,6 +26,10 @@ class Steps:
     def __init__(self, table: "Table", since: str | None = None, until: str | None = None, rank: str = "time") -> None:
         self._view, self._rank = table._view(), rank
         self._ledger = Ledger(Scope(self._view, self._view.full_name(table.name), since, until))
+
+    @property
+    def slow_to_begin(self) -> bool:
+        return self._ledger.unprepared() > _MOST_GROUPED
 
     @cached_property
     def total(self) -> int:

@@ -1,6 +1,6 @@
 """The Time travel view: the table as it was."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from cdckit.model.points import Point
 from cdckit.query.analyses.tallies import WRITES
 from cdckit.query.as_of import changes_to_replay
+from cdckit.query.fronts import fronts_of_state
 from cdckit.widgets.cells import Presenter, Record
 from cdckit.widgets.panel import Panel
 from cdckit.widgets.parts import Quiet, Words, button, row, show, styled, text_box
@@ -72,8 +73,14 @@ class TimeTravel(Panel):
     def _show(self, at: str | None, step: int, transaction: Record | None) -> None:
         def fill(read: Read) -> None:
             presenter = Presenter(partial=read.arguments["partial"])
-            slow = changes_to_replay(view := table._view(), view.full_name(table.name), at) > _MOST_REPLAYED
-            self._fill("rows", self.grid, read, presenter, order=order, empty="The table had no rows", once=slow)
+            name = (view := table._view()).full_name(table.name)
+            slow = changes_to_replay(view, name, at) > _MOST_REPLAYED
+
+            def fronts(count: int) -> Iterable[str]:
+                return fronts_of_state(view, name, at, count) if slow and not read.arguments["partial"] else ()
+
+            empty = "The table had no rows"
+            self._fill("rows", self.grid, read, presenter, order=order, empty=empty, once=slow, fronts=fronts)
             show(self.advice, slow)
 
         table, slider = self._table, self.slider

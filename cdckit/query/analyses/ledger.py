@@ -84,18 +84,29 @@ class Ledger:
             f"FROM ({rows} ORDER BY {_order(rank)} {'' if limit is None else f'LIMIT {limit} OFFSET {offset}'})"
         )
 
+    def unprepared(self) -> int:
+        """How many changes the first query has to group before it can answer."""
+        runs = (run for run in self._runs[0] if not self._view.cache.find(self._name(run)[0], bool))
+        return sum(segment.rows for run in runs for segment in run.segments)
+
     @cached_property
-    def _rows(self) -> str:
-        scope, view, scattered = self._scope, self._view, self._source.scattered
-        pieces, kept = [], []
+    def _runs(self) -> tuple[list[Epoch], list[Epoch]]:
+        """Those whose transactions are kept, and the rest."""
+        scope, kept, others = self._scope, [], []
         for _, epoch in scope.parts:
             rest = []
             for run in runs_of(scope, epoch):
-                if is_large(run) and (not scattered or is_inside(scope, run)):
+                if is_large(run) and (not self._source.scattered or is_inside(scope, run)):
                     kept.append(run)
                 else:
                     rest += run.segments
-            pieces += [self._of(replace(epoch, segments=rest), self._span)] if rest else []
+            others += [replace(epoch, segments=rest)] if rest else []
+        return kept, others
+
+    @cached_property
+    def _rows(self) -> str:
+        scope, view, scattered, (kept, others) = self._scope, self._view, self._source.scattered, self._runs
+        pieces = [self._of(run, self._span) for run in others]
         whole: list[str] = []
         if names := in_threads(view, self._kept, kept):
             differ = len({run.fields & set(LABELS) for run in kept}) > 1
@@ -158,11 +169,16 @@ class Ledger:
         took = f"epoch_us({TS}) - epoch_us(CASE WHEN {BEGAN} > {TS} THEN {TS} ELSE {BEGAN} END) AS took"
         return f"SELECT * EXCLUDE ({BEGAN}), {took} FROM ({rows}) LEFT JOIN ({starts}) USING ({COMMIT})"
 
-    def _kept(self, run: Epoch) -> str:
-        view, first, last = self._view, run.segments[0], run.segments[-1]
+    def _name(self, run: Epoch) -> tuple[str, list[int]]:
+        """Of its entry, with the commits that may go on elsewhere."""
+        first, last = run.segments[0], run.segments[-1]
         ddl = (c.seq for c in self._source.schema_changes if first.first <= c.seq <= last.last)
         edges = sorted({seq // STEPS for seq in (first.first, last.last, *ddl)})
-        name = f"ledger{_RULES}{first.digest}-{hashlib.sha256(f'{last.digest}{edges}'.encode()).hexdigest()[:24]}"
+        digest = hashlib.sha256(f"{last.digest}{edges}".encode()).hexdigest()[:24]
+        return f"ledger{_RULES}{first.digest}-{digest}", edges
+
+    def _kept(self, run: Epoch) -> str:
+        view, (name, edges) = self._view, self._name(run)
         if not view.cache.find(name, bool):
             rows = view.arrow(f"{self._of(run)} ORDER BY {COMMIT}")
             at_edge = np.isin(integers(rows[COMMIT].combine_chunks()), edges)
