@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from cdckit.model.changes import COMMIT, STEP, TS
+from cdckit.model.changes import COMMIT, OP, STEP, TS
 from cdckit.model.errors import BadQuery
 from cdckit.model.schema import Version
 from cdckit.model.timeline import NEVER
 from cdckit.query import quoting
-from cdckit.query.as_of import incomplete, refuse_unknown_values
+from cdckit.query.as_of import incomplete, refuse_unknown_values, rows_at
 from cdckit.query.cells import Row, Rows, carriers, identity, named
-from cdckit.query.cuts import time_at
+from cdckit.query.cuts import Cut, time_at
 from cdckit.query.heading import Heading
 from cdckit.query.merging import with_carriers
 from cdckit.query.net import deltas, moves_of, touches
@@ -54,25 +54,32 @@ def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, p
     first, last, source = held[0], held[-1], life.source
     start = max(first.start, 1)  # seq 0 is before every change, where a feed has no state to give
     doubts = [doubt for doubt in life.doubts if doubt.start < last.end and doubt.end > start]
-    if doubts and not partial:
+    opened = first.start - first.start % source.unit + source.unit - 1  # the end of the transaction that began it
+    reversible = any(0 < each.start <= opened < each.snapshot == last.end for each in life.reversals)
+    reversible = bool(doubts) and reversible and last.start <= opened
+    if doubts and not partial and not reversible:
         renewed = any(version.start == last.end and version.begins_empty for version in life.versions)
-        if first.start or not (renewed or not last.columns):
+        if last.end > opened and (first.start or not (renewed or not last.columns)):
             raise incomplete(life, last.name, None, doubts)
         never = quoting.instant(None)  # a table that is older than the log begins at its snapshot or TRUNCATE
         return f"{heading.select(heading.blank(), valid_from=never, valid_to=never)} WHERE false"
     epochs = epochs_of(view, life, last, with_old=True)
     earlier, epochs = epochs[: -len(held)], epochs[-len(held) :]
     seed = no_rows(last)
-    if earlier:
+    if reversible:
+        _, seed = rows_at(view, last.name, None, Cut(opened), partial=True)
+    elif earlier:
         seed = state(view, earlier, NEVER, complete=not doubts).carried(carriers([earlier[-1].version, *held])[0])
-    moves = moves_of(view, *with_carriers(view, epochs), (-1, NEVER))
+    moves = moves_of(view, *with_carriers(view, epochs), (opened if reversible else -1, NEVER))
     key = last.key if all(each.key == last.key for each in held) else ()
     shown = [column.id for column in last.visible if (last.table_id, column.id) in heading.names]
     everything = named([seed.cells, *(row for part in moves for row in (part.comes, part.goes))])
     names = {column_id: cell for column_id, cell in everything.items() if column_id in (*shown, *key)}
     began = quoting.instant(time_at(view, source, first.start))
     ended = quoting.instant(time_at(view, source, last.end) if last.end < NEVER else None)
-    stamp = (f"coalesce({TS}, {began}) AS ts", f"({COMMIT}::HUGEINT << 60) + {STEP} // {source.unit} AS txn")
+    joined = any(each.start and each.snapshot == first.start for each in life.reversals)  # to the stretch before
+    ts = f"CASE WHEN {OP} <> 'snapshot' THEN {TS} END" if joined else TS
+    stamp = (f"coalesce({ts}, {began}) AS ts", f"({COMMIT}::HUGEINT << 60) + {STEP} // {source.unit} AS txn")
     parts = [f"SELECT *, 1 AS delta, -1 AS turn, {began} AS ts, -1::HUGEINT AS txn FROM ({seed.select(names)})"]
     if moves:
         parts += [touches(moves, names, key, *stamp)] if key else deltas(moves, names, *stamp)
@@ -80,6 +87,8 @@ def _tenure_sql(view: View, life: Life, held: list[Version], heading: Heading, p
     if not partial:
         refuse_unknown_values(view, life, last, Rows(events, names), None, backwards=False)
     spans = _by_key(events, names, key, ended) if key else _by_count(events, names, ended)
+    if reversible:  # the snapshot gives those again
+        spans = f"FROM ({spans}) WHERE since IS DISTINCT FROM {ended}"
     return f"{heading.select(heading.values(last, names), valid_from='since', valid_to='until')} FROM ({spans})"
 
 
