@@ -87,7 +87,7 @@ def _check(pairing: Pairing, view: View, table: ServerTable, copy: Copy) -> Chec
     source = view.source_of(name)
     cut, exact = pairing.cut(view, source, table)
     try:
-        version, rows = rows_at(view, name, None, cut, partial=False)
+        version, rows = rows_at(view, name, None, cut, partial=False, unsent=False)
     except UnknownTable:
         return absent
     place = f"at {table.position}" if exact else f"at the store's end, with the server at {table.position}"
@@ -97,6 +97,9 @@ def _check(pairing: Pairing, view: View, table: ServerTable, copy: Copy) -> Chec
         return Check(name, Status.FAILED, f"only one side has the column {some_of(odd)}, {place}", fix)
     output = copy.file.with_suffix(_DIFFERENCES)
     columns = [column for column in version.visible if column.id in version.key or not _hash_may_differ(column)]
+    if unsent := [column.name for column in columns if not column.native.sent]:
+        columns = [column for column in columns if column.native.sent]
+        place += f", leaving out the generated {some_of(unsent)}"
     copy = copy.as_stored(version, view.contents.settings.rules)
     counts = compare(view, version, rows, copy, columns, output, retyped=source.assumed)
     if left_out := masked.difference(column.name for column in columns):

@@ -33,6 +33,7 @@ class Native:
     generated: bool = False
     refreshed: bool | None = None  # the source sets it on every update; None where that is not known
     guessed: bool = False  # its name or its type is a stand-in
+    sent: bool = True  # false for a generated column whose values the source never sends
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,9 +39,12 @@ class TableAt:
 
 
 def rows_at(
-    view: View, name: str, at: Point | None, cut: Cut, *, partial: bool, wanted: str = "true"
+    view: View, name: str, at: Point | None, cut: Cut, *, partial: bool, wanted: str = "true", unsent: bool = True
 ) -> tuple[Version, Rows]:
-    """Rows whose key fails the condition `wanted` may be wrong, and are for the caller to leave out."""
+    """Rows whose key fails the condition `wanted` may be wrong, and are for the caller to leave out.
+
+    Unless `unsent`, the columns that the source never sends need not be known.
+    """
     life, version = version_at(view, name, cut.seq)
     doubts = life.doubts_at(cut.seq)
     if doubts and (reversal := next((r for r in life.reversals if r.start <= cut.seq < r.snapshot), None)):
@@ -55,7 +58,8 @@ def rows_at(
         else:
             rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts, wanted=wanted)
     if not partial:
-        refuse_unknown_values(view, life, version, rows, at, backwards=bool(doubts))
+        needed = {c.id: rows.cells[c.id] for c in version.visible if unsent or c.native.sent}
+        refuse_unknown_values(view, life, version, Rows(rows.sql, needed), at, backwards=bool(doubts))
     return version, rows
 
 
@@ -172,6 +176,9 @@ def refuse_unknown_values(
             start, remedy = each.start, "For later states, capture a snapshot."
             how = "by a default, a conversion or a generating expression"
             cause = f"the source computed values of {column.name}, {how}, that the log does not hold"
+    if not column.native.sent:
+        cause = f"the source generates {column.name}, and the log does not hold its values"
+        remedy = f"To have the table without that column, capture with --mask {version.name}.{column.name}=drop."
     raise incomplete(life, version.name, at, [Doubt(version.table_id, start, generation[-1].end, cause, remedy)])
 
 

@@ -42,7 +42,7 @@ def parts_of(view: View, scope: Scope, target: Target) -> Iterator[Part]:
     for seq in (seq for seq in truncations(life) if target.asked and scope.overlaps(seq, seq)):
         if earlier := next((version for version in life.versions if version.start < seq <= version.end), None):
             try:
-                _, rows = rows_at(view, earlier.name, None, Cut(seq - 1), partial=False)
+                _, rows = rows_at(view, earlier.name, None, Cut(seq - 1), partial=False, unsent=False)
             except IncompleteHistory as error:
                 scope.lacks(earlier.name, f"it was truncated, and {error.cause}", error.remedy)
                 continue
