@@ -29,7 +29,7 @@ _TARGET = 1.5
 
 def catching_up(runs: int) -> None:
     rows = []
-    for name, tls in (("small", False), ("large", False), ("large", True)):
+    for name, tls in (("small", False), ("small", True), ("large", False), ("large", True)):
         with _recorded(name) as (db, store, end):
             url = f"{db.url}?sslmode={'require' if tls else 'disable'}"
             tries = [(_drain(db, url, end), _capture(db, url, store)) for _ in range(1 if tls else min(runs, 2))]

@@ -12,7 +12,7 @@ def _plain(value):
 def selected(db, table):
     """The table's column names and rows, with the types that cdckit gives as text read as text."""
     cursor = db.cursor()
-    for name in ("json", "jsonb", "uuid", "inet"):
+    for name in ("json", "jsonb", "uuid", "inet", "interval"):
         cursor.adapters.register_loader(name, TextLoader)
     rows = cursor.execute(f"SELECT * FROM {table}").fetchall()
     return [column.name for column in cursor.description], Counter(tuple(map(_plain, row)) for row in rows)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.live.killing import eventually
 from tests.programs import install
 from tests.servers import HOST, _free_port
 
@@ -108,7 +109,7 @@ class Database:
         """Its slots go with it."""
         if self._connection:
             self._connection.close()
-        Database(self.server, "postgres").run(
-            f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{self.name}'",
-            f"DROP DATABASE {self.name} WITH (FORCE)",
-        )
+        other = Database(self.server, "postgres")
+        ending = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{self.name}'"
+        eventually(lambda: not other.run(ending))
+        other.run(f"DROP DATABASE {self.name} WITH (FORCE)")

@@ -1,13 +1,16 @@
 """DDL through the queue, and without it."""
 
 from contextlib import suppress
+from itertools import groupby
 
 import duckdb
+import psycopg
 import pytest
 
 import cdckit
 from cdckit.sources.postgres.snapshots import Copier
 from cdckit.sources.postgres.statements import statement_in
+from tests.live.killing import eventually
 from tests.postgres.judging import assert_current, rebuilt, selected, snapshots
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v varchar(9), n numeric(5,2)); INSERT INTO t VALUES (1, 'a', 1.5), (2, 'b', NULL)"
@@ -95,6 +98,67 @@ def test_whole_old_rows_give_the_states_before_the_new_snapshot(db, captured):
     assert rebuilt(captured, "t", position) == rewritten
 
 
+def test_versions_go_on_through_rewrites(db, captured):
+    db.run("ALTER TABLE t ALTER n TYPE numeric(5,2) USING 7")
+    captured.capture(db.url)
+    db.run("ALTER TABLE t REPLICA IDENTITY FULL, ADD r float8 DEFAULT random(); UPDATE t SET n = 8")
+    db.run("UPDATE t SET n = 9 WHERE id = 1")
+    captured.capture(db.url)
+    spans = captured.sql("SELECT n, _valid_from, _valid_to FROM versions('t') WHERE id = 1 ORDER BY 2").fetchall()
+    assert [n for n, _ in groupby(n for n, _, _ in spans)] == [1.5, 7, 8, 9]
+    assert [end for _, _, end in spans] == [*(start for _, start, _ in spans[1:]), None]
+
+
+def test_savepoints_take_their_ddl_with_them(db, captured):
+    db.run("BEGIN; UPDATE t SET v = 'c'; ALTER TABLE t ADD kept int DEFAULT 1; SAVEPOINT s")
+    db.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD r float8 DEFAULT random(); DELETE FROM t; TRUNCATE t")
+    db.run("ALTER TABLE t SET UNLOGGED; ROLLBACK TO s; UPDATE t SET kept = id; RELEASE s; COMMIT")
+    assert captured.capture(db.url).tables == {"public.t": {"update": 4}}
+    assert_current(captured, db, "t")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ALTER TABLE t SET UNLOGGED",
+        'ALTER TABLE t ADD a int; alter table if exists only public."t" add b int, set  unlogged',
+        "DO $$ BEGIN EXECUTE format('ALTER TABLE %I SET UNLOGGED', 't'); END $$",
+    ],
+)
+def test_an_owner_can_make_a_table_unlogged_for_a_load(db, captured, statement):
+    db.run(f"CREATE ROLE {db.name}; ALTER TABLE t OWNER TO {db.name}; GRANT CREATE ON SCHEMA public TO {db.name}")
+    earlier, before = db.lsn(), selected(db, "t")
+    db.run(f"SET ROLE {db.name}", statement, "INSERT INTO t VALUES (3)")
+    assert any("SET LOGGED" in note for note in captured.capture(db.url).notes)
+    with pytest.raises(cdckit.IncompleteHistory, match="unlogged"):
+        captured.table("t").as_of()
+    db.run("ALTER TABLE t SET LOGGED")
+    captured.capture(db.url)
+    assert_current(captured, db, "t")
+    assert rebuilt(captured, "t", earlier) == before
+
+
+def test_a_concurrent_detach_takes_effect_at_its_first_commit(db, store):
+    db.run("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)")
+    db.run(*(f"CREATE TABLE p{n} PARTITION OF p FOR VALUES IN ({n}); INSERT INTO p VALUES ({n})" for n in (1, 2, 3)))
+    store.capture(db.url)
+    earlier, before = db.lsn(), selected(db, "p")
+    with db.connect() as reader, reader.transaction(), db.connect() as other:
+        reader.execute("TABLE p")
+        other.execute("SET lock_timeout = 50")
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            other.execute("ALTER TABLE p DETACH PARTITION p2 CONCURRENTLY")
+    pending = db.lsn()
+    store.capture(db.url)
+    assert_current(store, db, "p")
+    db.run("ALTER TABLE p DETACH PARTITION p2 FINALIZE", "ALTER TABLE p DETACH PARTITION p3 CONCURRENTLY")
+    store.capture(db.url)
+    assert_current(store, db, "p", "p2", "p3")
+    assert rebuilt(store, "p", earlier) == before
+    with pytest.raises(cdckit.IncompleteHistory, match="a partition was"):
+        store.table("p").as_of(pending)
+
+
 def test_a_rewrite_that_overtakes_a_snapshot_does_not_empty_the_table(db, store, monkeypatch):
     db.run(TABLE, "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)")
     pending, blocks = ["ALTER TABLE u RENAME id TO k", "ALTER TABLE t ALTER id TYPE int USING id + 1"], Copier.blocks
@@ -175,6 +239,20 @@ def test_without_triggers_what_cannot_be_explained_is_a_rewrite(bare, store):
     store.capture(bare.url)
     with pytest.raises(cdckit.UnknownTable, match="dropped"):
         store.table("t").as_of()
+
+
+def test_without_triggers_no_commit_passes_an_unseen_rewrite(bare, store, monkeypatch):
+    monkeypatch.setattr("cdckit.sources.postgres.capture._SURVEY_SECONDS", {True: 600, False: 600})
+    bare.run(TABLE, "CREATE TABLE u (id int PRIMARY KEY)")
+    bare.run("CREATE PUBLICATION cdckit FOR TABLE t, u WITH (publish_generated_columns = stored)")
+    with store.capture(bare.url, follow=True) as following:
+        eventually(lambda: following.status == "following")
+        bare.run("ALTER TABLE t ALTER n TYPE numeric(5,2) USING 7; INSERT INTO u VALUES (1)")
+        eventually(lambda: following.error or store.table("u").as_of().fetchall())
+        with pytest.raises(cdckit.IncompleteHistory, match="altered"):
+            store.table("t").as_of()
+    store.capture(bare.url)
+    assert_current(store, bare, "t", "u")
 
 
 def test_only_the_ddl_of_a_script_is_kept():

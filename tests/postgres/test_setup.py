@@ -30,7 +30,7 @@ def test_setup_prints_applies_and_removes(bare, store, monkeypatch):
     assert (bare.run(OURS), bare.slots()) == ([(0, 0, 0)], [])
     assert "-- Left out public.bag" in printed
     bare.run("CREATE TABLE later (id int PRIMARY KEY)", printed)
-    assert (bare.run(OURS), published(bare)) == ([(1, 3, 1)], ["later", "t"])
+    assert (bare.run(OURS), published(bare)) == ([(1, 5, 1)], ["later", "t"])
     store.capture(bare.url)
     [fix] = cdckit.setup(bare.url, apply=True).left_out.values()
     bare.run("INSERT INTO t VALUES (1)")
@@ -86,6 +86,43 @@ def test_a_failing_trigger_does_not_fail_ddl(db, store, damage):
     assert any("cdckit could not record" in warning for warning in warnings)
     store.capture(db.url)
     assert_current(store, db, "t")
+
+
+def test_transactions_that_create_tables_neither_wait_nor_conflict(db, store):
+    db.run("CREATE TABLE t (id int PRIMARY KEY); ANALYZE cdckit.ddl_queue")
+    with db.connect() as one, db.connect() as other:
+        for connection in (one, other):
+            connection.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SET statement_timeout = '60s'; SELECT 1")
+        for number, connection in enumerate((one, other) * 2):
+            connection.execute(f"CREATE TABLE t{number} (id int PRIMARY KEY); INSERT INTO t{number} VALUES (1)")
+        for connection in (one, other):
+            assert connection.execute("SHOW lock_timeout").fetchone() == ("0",)
+            connection.execute("COMMIT")
+    store.capture(db.url)
+    db.run("ALTER TABLE t ADD n int")
+    store.capture(db.url)
+    assert_current(store, db, "t", "t0", "t1", "t2", "t3")
+
+
+def test_another_publication_of_all_tables_is_not_given_the_queue_unasked(bare):
+    bare.run("CREATE PUBLICATION theirs FOR ALL TABLES")
+    with pytest.raises(cdckit.BadQuery, match=r"theirs is FOR ALL TABLES.*each subscriber"):
+        cdckit.setup(bare.url, apply=True)
+    bare.run(cdckit.setup(bare.url).sql)
+    assert cdckit.setup(bare.url, apply=True).applied
+
+
+def test_bytes_that_are_no_text_are_refused(postgres, store):
+    Database(postgres, "postgres").run("CREATE DATABASE raw TEMPLATE template0 ENCODING SQL_ASCII")
+    db = Database(postgres, "raw")
+    db.run("CREATE TABLE t (v text PRIMARY KEY); INSERT INTO t VALUES (E'caf\\xe9')")
+    cdckit.setup(db.url, apply=True)
+    with pytest.raises(cdckit.SourceError, match="not valid in the database's encoding"):
+        store.capture(db.url)
+    db.run("UPDATE t SET v = E'caf\\xc3\\xa9'")
+    store.capture(db.url)
+    assert store.table("t").as_of().fetchall() == [("café",)]
+    db.drop()
 
 
 def test_doctor_prints_what_mends_each_fault(bare, store):
@@ -161,7 +198,8 @@ def test_tls_a_password_and_a_replaced_server_on_the_oldest_release(store, monke
         monkeypatch.delenv("PGPASSWORD")
         summary = store.capture(url.replace("reader", f"reader:{quote(secret, safe='')}"))
         assert summary.tables == {"public.t": {"insert": 4999, "snapshot": 5000}}
-        assert store.sql("FROM t ORDER BY id").fetchall() == db.run("SELECT id, v, r FROM t ORDER BY id")
+        sent = "SELECT id, v, r FROM t ORDER BY id"
+        assert store.sql(sent, partial=True).fetchall() == db.run(sent)
     assert not any(b"s3cret" in file.read_bytes() for file in store.path.rglob("*") if file.is_file())
     with Postgres("13", port=server.port) as other:
         cdckit.setup(other.url(), apply=True)

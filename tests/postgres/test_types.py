@@ -4,9 +4,12 @@ import datetime as dt
 import math
 from decimal import Decimal
 
+import psycopg
 import pytest
 
 import cdckit
+from tests.postgres.judging import rebuilt, selected
+from tests.postgres.servers import Database
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 # The server's type, ours, and literals with the values that they give.
@@ -35,16 +38,7 @@ CASES = [
     ("timetz", "VARCHAR", {"10:00+02": "10:00:00+02"}),
     ("timestamp", "TIMESTAMP", {"0001-01-01 00:00:00.5": dt.datetime(1, 1, 1, 0, 0, 0, 500000)}),
     ("timestamptz", "TIMESTAMPTZ", {"2024-01-01 01:00+01": dt.datetime(2024, 1, 1, tzinfo=dt.UTC)}),
-    (
-        "interval",
-        "INTERVAL",
-        {
-            "0": dt.timedelta(0),
-            "-100:00:00.000001": -dt.timedelta(hours=100, microseconds=1),
-            "-1 year -1 mon 2 days -00:00:01.5": dt.timedelta(days=-388, seconds=-1.5),
-            "-1 day 1 hour": dt.timedelta(hours=-23),
-        },
-    ),
+    ("interval", "VARCHAR", {"0": "00:00:00", "1 mon": "1 mon", "30 days": "30 days", "-1 y 2 d": "-1 years +2 days"}),
     ("bit", "BOOLEAN", {"1": True}),
     ("bit(9)", "UBIGINT", {"100000001": 257}),
     ("varbit", "VARCHAR", {"0010": "0010"}),
@@ -78,6 +72,7 @@ def test_types(db, store):
         "TimeZone = 'Asia/Kolkata'",
         "bytea_output = escape",
         "extra_float_digits = 0",
+        "IntervalStyle = sql_standard",
     ):
         db.run(f"ALTER DATABASE {db.name} SET {setting}")
     rows = [[[*case[2].items(), *[(None, None)] * 5][row] for case in CASES] for row in range(5)]
@@ -98,6 +93,46 @@ def test_types(db, store):
     assert db.run("SELECT t::text FROM t ORDER BY id") == originals
 
 
+def test_another_encoding_and_odd_names(postgres, store):
+    Database(postgres, "postgres").run('CREATE DATABASE "café/1" TEMPLATE template0 ENCODING LATIN1')
+    url, table = postgres.url("caf%C3%A9%2F1"), '"Été.1"."100% ""sûr"""'
+    with psycopg.connect(url, autocommit=True, client_encoding="UTF8") as db:
+        db.execute("SET standard_conforming_strings = off; SET quote_all_identifiers = on")
+        db.execute(f'CREATE SCHEMA "Été.1"; CREATE TABLE {table} (_op int PRIMARY KEY, "%s é" text)')
+        db.execute(f"INSERT INTO {table} VALUES (1, 'ÿ')")
+        cdckit.setup(url, apply=True)
+        store.capture(url)
+        db.execute(f"ALTER TABLE {table} ADD \"a\nb\" text DEFAULT 'ß'; INSERT INTO {table} VALUES (2, 'ñ', '§')")
+        store.capture(url)
+        [(name,)] = store.tables().relation.project('"table"').fetchall()
+        assert rebuilt(store, name) == selected(db, table)
+        db.execute(f"ALTER TABLE {table} SET UNLOGGED")
+    cdckit.setup(url, remove=True)
+
+
+def test_generated_columns_that_are_not_sent(db, store):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)")
+    store.capture(db.url)
+    db.run("ALTER TABLE t ADD twice int GENERATED ALWAYS AS (v * 2) VIRTUAL, ADD w int", "INSERT INTO t VALUES (2, 2)")
+    db.run("CREATE TABLE u AS TABLE t", "UPDATE t SET v = 5 WHERE id = 1")
+    assert store.capture(db.url).tables == {"public.t": {"insert": 1, "update": 1}}
+    for _ in ("from the stream", "from a snapshot"):
+        with pytest.raises(cdckit.IncompleteHistory, match=r"generates twice.*--mask public\.t\.twice=drop"):
+            store.table("t").as_of()
+        known = [(1, 5, None, None, ["twice"]), (2, 2, None, None, ["twice"])]
+        assert sorted(store.table("t").as_of(partial=True).fetchall()) == known
+        db.run("ALTER TABLE t ALTER w TYPE bigint")
+        store.capture(db.url)
+    assert store.verify(db.url, include="t").ok
+    before, position = selected(db, "t"), db.lsn()
+    db.run("UPDATE t SET v = 6", "DELETE FROM t WHERE id = 1", "TRUNCATE t")
+    store.capture(db.url)
+    db.run(store.undo(since=position).sql)
+    assert selected(db, "t") == before
+    store.capture(db.url, mask={"t": {"twice": "drop"}})
+    assert rebuilt(store, "t") == selected(db, "(SELECT id, v, w FROM t) rest")
+
+
 def test_dates_that_python_cannot_hold(db, store):
     db.run("CREATE TABLE t (d date PRIMARY KEY, ts timestamptz, t time)")
     store.capture(db.url)
@@ -112,16 +147,16 @@ def test_dates_that_python_cannot_hold(db, store):
 
 
 def test_a_value_that_its_type_cannot_hold_makes_the_column_text(db, store):
-    db.run("CREATE TABLE t (id int PRIMARY KEY, n numeric(5,2), a int[], b int[], i interval)")
-    db.run("INSERT INTO t VALUES (1, 1.5, '{{1},{2}}', '{1}', '1 day')")
+    db.run("CREATE TABLE t (id int PRIMARY KEY, n numeric(5,2), a int[], b int[])")
+    db.run("INSERT INTO t VALUES (1, 1.5, '{{1},{2}}', '{1}')")
     store.capture(db.url)
     earlier = db.lsn()
-    db.run("INSERT INTO t VALUES (2, 'NaN', '{3}', '[0:1]={1,2}', 'infinity')")
+    db.run("INSERT INTO t VALUES (2, 'NaN', '{3}', '[0:1]={1,2}')")
     position = db.lsn()
     store.capture(db.url)
     assert store.sql("FROM t ORDER BY id").fetchall() == db.run(
-        "SELECT id, n::text, a::text, b::text, i::text FROM t ORDER BY 1"
+        "SELECT id, n::text, a::text, b::text FROM t ORDER BY 1"
     )
-    assert store.table("t").as_of(earlier).fetchall() == [(1, Decimal("1.50"), "{{1},{2}}", [1], dt.timedelta(1))]
+    assert store.table("t").as_of(earlier).fetchall() == [(1, Decimal("1.50"), "{{1},{2}}", [1])]
     with pytest.raises(cdckit.IncompleteHistory, match="cannot hold"):
         store.table("t").as_of(position)

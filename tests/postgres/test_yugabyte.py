@@ -42,6 +42,25 @@ def test_partial_rows_packed_updates_and_redelivery(yb, store):
     assert sorted(yb.acknowledged)[1:] == yb.commits
 
 
+@pytest.mark.parametrize(
+    ("identity", "old", "new"),
+    [
+        (b"c", {"K": [UNSENT] * 3}, [1, None, UNSENT]),
+        (b"d", {"K": [None] * 3}, [1, None, 1]),
+        (b"f", {"O": [1, "a", 1]}, [1, None, 1]),
+        (b"f", {"O": [None] * 3}, [1, None, 1]),
+    ],
+)
+def test_the_old_rows_of_updates(yb, store, identity, old, new):
+    """The first three are shaped as yugabyte-db's TestPgReplicationSlot.java expects them from a real server."""
+    yb.commit(yb.relation(T, identity=identity), yb.change("U", T, **old, N=new))
+    store.capture(yb.url)
+    assert sorted(store.table(T).as_of().fetchall()) == [(1, None, 1), (2, "b", 2)]
+    assert store.sql("SELECT _before FROM changes('t') WHERE _op = 'update'").fetchall() == [
+        ({"id": 1, "a": "a", "b": 1},)
+    ]
+
+
 @pytest.mark.parametrize("order", ["inside the statement", "after it"])
 def test_a_rewrite_takes_its_rows_from_the_stream(yb, bare, store, order):
     bare.run("ALTER TABLE t ADD r float8 DEFAULT (random())")

@@ -13,6 +13,7 @@ class Survey(NamedTuple):
     """The catalog as it was at some time between two moments."""
 
     before: Moment
+    locked: set[int]  # their DDL may be in the log already, and not yet in the catalog
     tables: dict[int, Table]
     triggered: bool
     after: Moment
@@ -20,8 +21,9 @@ class Survey(NamedTuple):
     @classmethod
     def of(cls, server: Server) -> "Survey":
         server.require_setup()
-        before = server.now()
-        return cls(before, {table.oid: table for table in server.tables()}, server.has_triggers(), server.now())
+        before, locked = server.now(), server.locked()
+        tables = {table.oid: table for table in server.tables()}
+        return cls(before, locked, tables, server.has_triggers(), server.now())
 
 
 class Auditor:
@@ -45,8 +47,7 @@ class Auditor:
             if tracked and tracked.told > floor:
                 continue
             if not self._differs(tracked, table, watched):
-                if tracked and table and tracked.captured:
-                    tracked.table, tracked.vouched = table, max(tracked.vouched, floor + 1)
+                _vouch(tracked, survey, floor)
             elif oid not in self.suspects:
                 suspects.add(oid)
             elif tracked and not (table and self._only_joins_or_leaves(tracked, table)):
@@ -55,6 +56,14 @@ class Auditor:
                 history.admit(table, stamp.seq)
         self.suspects = suspects
         state.triggered = watched if suspects else survey.triggered
+
+    def vouch(self, survey: Survey) -> None:
+        """For the tables that are still as the stream has left them, in a survey that began after it was read."""
+        state = self._history.state
+        state.triggered &= survey.triggered
+        for oid, tracked in state.tables.items():
+            if not self._differs(tracked, survey.tables.get(oid), state.triggered):
+                _vouch(tracked, survey, end_of(state.position))
 
     def _only_joins_or_leaves(self, tracked: Tracked, table: Table) -> bool:
         return not tracked.captured or (table.shape == tracked.table.shape and not self._history.takes(table))
@@ -72,3 +81,10 @@ class Auditor:
             for old, new in zip(tracked.table.leaves, table.leaves, strict=True)
             if old.file != new.file
         )
+
+
+def _vouch(tracked: Tracked | None, survey: Survey, through: int) -> None:
+    if tracked and tracked.captured:
+        table = survey.tables[tracked.table.oid]
+        if survey.locked.isdisjoint(leaf.oid for leaf in table.leaves):
+            tracked.table, tracked.vouched = table, max(tracked.vouched, through + 1)

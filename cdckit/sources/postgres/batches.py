@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from cdckit.model import changes
 from cdckit.model.buffers import SLACK, allocate
-from cdckit.model.changes import SAME, ColumnChanges, States, fields_for, from_numpy
+from cdckit.model.changes import ABSENT, SAME, ColumnChanges, States, fields_for, from_numpy
 from cdckit.model.jit import Bytes, Ints
 from cdckit.model.timeline import seq_of
 from cdckit.sources.feeds.arrays import bitmap
@@ -36,12 +36,13 @@ class Layout(NamedTuple):
     types: tuple[str, ...]
     bases: tuple[str, ...]
     key: tuple[str, ...]
+    unsent: tuple[str, ...]
 
     @classmethod
     def of(cls, table: Table, prefix: str, textual: frozenset[str]) -> "Layout":
         types = tuple(values.TEXT if c.name in textual else values.type_of(c.base) for c in table.columns)
         names, bases = tuple(c.name for c in table.columns), tuple(c.base.name for c in table.columns)
-        return cls(table.oid, prefix + table.full_name, names, types, bases, table.key)
+        return cls(table.oid, prefix + table.full_name, names, types, bases, table.key, table.unsent)
 
 
 class Misfit(NamedTuple):
@@ -112,6 +113,7 @@ def _batch(
     stamped: dict[str, pa.Array],
 ) -> Batch:
     arrays: dict[str, pa.Array] = {}
+    states[:, [layout.names.index(name) for name in layout.unsent]] = ABSENT
     misfits = []
     for at, fields in enumerate(fields_for(layout.names)):
         sides = [values.read(cells.texts(data, side), layout.types[at], layout.bases[at]) for side in slots[at]]

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from cdckit.model.errors import BadQuery
+from cdckit.model.errors import BadQuery, Disconnected
 from cdckit.model.points import show_lsn
 from cdckit.sources.live.address import Address
 from cdckit.sources.live.session import FOLLOWING, Session
 from cdckit.sources.postgres.audit import Auditor, Survey
 from cdckit.sources.postgres.catalog import PUBLICATION
 from cdckit.sources.postgres.comparing import counterpart, server_tables
-from cdckit.sources.postgres.connections import Connection, connect
+from cdckit.sources.postgres.connections import Connection, Refused, connect
 from cdckit.sources.postgres.doctor import doctor
 from cdckit.sources.postgres.ledger import Ledger
 from cdckit.sources.postgres.server import Server
@@ -24,10 +24,11 @@ from cdckit.sources.progress import noting_compilation
 
 __all__ = ["capture", "counterpart", "doctor", "server_tables", "setup"]
 
+_NO_SUCH_OBJECT = "42704"
 _POLL_SECONDS = 0.05
 _FOLLOWING_SECONDS, _CATCHING_UP_SECONDS = 0.2, 10.0  # between commits
 _SURVEY_SECONDS = {True: 5.0, False: 1.0}  # with the triggers and without
-_SURVEY_SHARE = 20  # a catalog of many tables is read less often
+_SURVEY_SHARE, _VOUCHING_SHARE = 20, 4  # a catalog of many tables is read less often
 _MOST_SNAPSHOTS = 5  # in a capture that does not follow, of tables that keep being altered
 
 
@@ -80,8 +81,24 @@ class Follower:
             wire = Wire(server.address, connection, command, encrypted=server.encrypted)
             catalog = self._session.writer.catalog
             with closing(Stream(wire, catalog, state.position, yugabyte=server.yugabyte)) as stream:
-                yield connection, stream
+                try:
+                    yield connection, stream
+                except Refused as error:
+                    if error.state != _NO_SUCH_OBJECT:
+                        raise
+                    self._abandon_slot(connection, stream)
+                    raise Disconnected(f"{server.address}: {error.said} at that place in its log.") from None
                 stream.end()
+
+    def _abandon_slot(self, connection: Connection, stream: Stream) -> None:
+        """Before PostgreSQL 18, no slot gets past a change that was made while its publication was missing."""
+        ledger = self._ledger
+        ledger.take(stream)
+        ledger.commit()
+        stream.close()
+        connection.close()
+        if self._server.idle_slot(ledger.state.slot, self._session.check):
+            self._server.drop_slot(ledger.state.slot)
 
     def _follow(self, connection: Connection, stream: Stream) -> None:
         """Return once caught up, unless following, and whenever a snapshot is due."""
@@ -152,7 +169,11 @@ class Follower:
         self._session.check()
 
     def _commit(self, stream: Stream, *, caught_up: bool) -> None:
-        self._committed_at = time.monotonic()
+        """Where DDL can pass the stream by, the catalog is read first."""
+        server, started = self._server, time.monotonic()
+        if server.yugabyte or not (self._ledger.state.triggered and server.has_triggers()):
+            self._auditor.vouch(Survey.of(server))
+        self._committed_at = started + _VOUCHING_SHARE * (time.monotonic() - started)
         self._ledger.commit()
         stream.acknowledge(self._ledger.committed)
         self._session.committed(caught_up=caught_up)

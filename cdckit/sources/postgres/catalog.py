@@ -6,6 +6,7 @@ PUBLICATION = "cdckit"
 QUEUE = ("cdckit", "ddl_queue")
 TRIGGERS = {event: f"cdckit_{event}" for event in ("table_rewrite", "sql_drop", "ddl_command_end")}
 FIRST_USER_OID = 16384
+UNSENT_REMEDY = "To have such a table without them, capture with --mask TABLE.COLUMN=drop."
 
 # Values travel as text, so every session that spells one has these.
 SPELLING = {
@@ -33,6 +34,7 @@ class Attribute(Struct, frozen=True):
     missing: str | None = None  # what the rows that are older than the column hold in it
     computed: bool = False  # it has a default or an expression
     generated: bool = False
+    sent: bool = True  # the server does not publish every generated column
 
 
 class Leaf(Struct, frozen=True):
@@ -52,7 +54,6 @@ class Table(Struct, frozen=True):
     leaves: tuple[Leaf, ...]
     published: int = 0  # the id of its entry in the publication
     unfit: tuple[tuple[str, str], ...] = ()  # why publishing it would do harm or miss changes, by leaf
-    unsent: tuple[str, ...] = ()  # generated columns that the server does not publish
     partitioned: bool = False
 
     @property
@@ -60,9 +61,17 @@ class Table(Struct, frozen=True):
         return f'"{self.schema}".{self.name}' if "." in self.schema else f"{self.schema}.{self.name}"
 
     @property
+    def unsent(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if not column.sent)
+
+    @property
+    def unlogged(self) -> bool:
+        return any(reason == "unlogged" for _, reason in self.unfit)
+
+    @property
     def shape(self) -> object:
         """All that only DDL changes."""
-        columns = [(c.number, c.name, c.type, c.modifier, c.base.labels) for c in self.columns]
+        columns = [(c.number, c.name, c.type, c.modifier, c.base.labels, c.sent) for c in self.columns]
         return self.full_name, columns, self.key, [leaf.oid for leaf in self.leaves], self.published, bool(self.unfit)
 
     @property
@@ -79,7 +88,7 @@ _OBSTACLES = {
         "it has no replica identity, so publishing it would make its updates fail",
         "ALTER TABLE {} REPLICA IDENTITY FULL;",
     ),
-    "unlogged": ("it has a partition whose changes are not logged", "ALTER TABLE {} SET LOGGED;"),
+    "unlogged": ("it is unlogged, or one of its partitions is", "ALTER TABLE {} SET LOGGED;"),
     "generated": (
         "its replica identity has a generated column that the server does not publish",
         "ALTER TABLE {} REPLICA IDENTITY USING INDEX an_index_of_ordinary_columns;",
@@ -94,6 +103,7 @@ class Entry(Struct, frozen=True):
     query: str = ""
     rewritten: int = 0
     dropped: tuple[int, ...] = ()
+    detached: tuple[int, ...] = ()  # partitions that leave in the first of their statement's two transactions
     created: tuple[int, ...] = ()
     tables: tuple[Table, ...] = ()
     counts: dict[int, int] = {}  # YugabyteDB only: how many rows a rewritten table will send again
@@ -135,7 +145,7 @@ _KEY = """ARRAY(SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALI
 # Whether the publication `p` sends every change, under the partition's own name.
 SENDS_ALL = """p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND NOT p.pubviaroot
         AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'"""
-IS_CANDIDATE = f"""c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND NOT c.relispartition
+IS_CANDIDATE = f"""c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND NOT c.relispartition
     AND c.oid >= {FIRST_USER_OID} AND c.relnamespace IS DISTINCT FROM to_regnamespace('{QUEUE[0]}')"""
 
 
@@ -144,7 +154,7 @@ def describing(condition: str, *, yugabyte: bool) -> str:
     writers = "SELECT jsonb_object_agg(attname, xmin::text) FROM pg_attribute WHERE attrelid = l.oid AND attnum > 0"
     return f"""
   SELECT jsonb_build_object('oid', c.oid::int8, 'schema', nspname, 'name', c.relname, 'key', key,
-    'partitioned', c.relkind = 'p', 'unsent', unsent, 'leaves', leaves.described, 'unfit', leaves.unfit,
+    'partitioned', c.relkind = 'p', 'leaves', leaves.described, 'unfit', leaves.unfit,
     'published', coalesce((
       SELECT coalesce(r.oid, p.oid)::int8
       FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
@@ -155,8 +165,8 @@ def describing(condition: str, *, yugabyte: bool) -> str:
         'computed', atthasdef OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
         'generated', attgenerated <> '', 'missing', (SELECT array_to_string(attmissingval, '') FROM pg_attribute
           WHERE attrelid = leaves.first AND attname = a.attname AND atthasmissing),
-        'base', {BASE})
-      FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND {_IS_SENT}
+        'sent', {_IS_SENT}, 'base', {BASE})
+      FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
       ORDER BY attnum))
   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
     LATERAL (SELECT {_KEY.format("c")} AS key,
@@ -164,7 +174,8 @@ def describing(condition: str, *, yugabyte: bool) -> str:
         WHERE attrelid = c.oid AND NOT attisdropped AND NOT {_IS_SENT}) AS unsent OFFSET 0) own,
     LATERAL (
       WITH RECURSIVE tree(oid) AS (
-        SELECT c.oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = oid WHERE c.relkind = 'p')
+        SELECT c.oid UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits i ON inhparent = oid
+        WHERE c.relkind = 'p' AND NOT to_jsonb(i) @> '{{"inhdetachpending": true}}')
       SELECT min(l.oid::int8)::oid AS first,
         coalesce(jsonb_agg(jsonb_build_object('oid', l.oid::int8, 'file', l.relfilenode::int8,
           'writers', coalesce({"NULL" if yugabyte else f"({writers})"}, '{{}}'::jsonb)

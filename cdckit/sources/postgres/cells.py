@@ -27,10 +27,10 @@ _OP_INSERT, _OP_UPDATE, _OP_DELETE, _OP_UPSERT = changes.INSERT, changes.UPDATE,
 
 @helper
 def _read_row(data: Bytes, at: int, places: Ints, slots: Ints) -> int:
-    if big(data, at, 2) != len(slots):
+    if big(data, at, 2) != len(places):
         raise ValueError("a row does not have its relation's columns")
     at += 2
-    for column in range(len(slots)):
+    for column in range(len(places)):
         if data[at] == _TEXT:
             slots[places[column]] = at + 5
             at += 5 + big(data, at + 1, 4)
@@ -62,12 +62,14 @@ def locate(
 ) -> None:
     """`places` and `full` are by relation, since partitions differ in column order and in replica identity."""
     new, old, states, ops, has_old = out
-    before, after = np.empty(len(is_key), np.int64), np.empty(len(is_key), np.int64)
+    before, after = np.full(len(is_key), _UNSENT), np.full(len(is_key), _UNSENT)
     for row in range(len(messages)):
         kind, at, order = messages[row]["kind"], messages[row]["start"] + 5, places[relations[row]]
         has_before, whole = data[at] != _NEW, data[at] == _OLD and full[relations[row]]
         if has_before:
             at = _read_row(data, at + 1, order, before)
+            for column in range(len(is_key)):  # where YugabyteDB has no old row, it sends one of NULLs
+                has_before &= not is_key[column] or before[column] != 0
         if kind != DELETE:
             at = _read_row(data, at + 1, order, after)
         if at != messages[row]["stop"]:

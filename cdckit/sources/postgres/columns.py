@@ -26,10 +26,14 @@ def succeed(
         if as_text is None and was and was.name in tracked.textual and was.base.oid == attribute.base.oid:
             textual.add(attribute.name)
         type = values.TEXT if attribute.name in textual else values.type_of(attribute.base)
-        native = Native(attribute.base.name, generated=attribute.generated, refreshed=False)
+        native = Native(attribute.base.name, generated=attribute.generated, refreshed=False, sent=attribute.sent)
         if was and old:
             columns.append(Column(old.id, attribute.name, type, native=native))
             known &= _keeps_values(was, attribute, old.type, type)
+            continue
+        if not attribute.sent:
+            inherited = Inherited.UNKNOWN if earlier else Inherited.KEPT
+            columns.append(Column(next(ids), attribute.name, type, None, inherited, native=native))
             continue
         default = None
         if attribute.number and (attribute.missing is not None or not attribute.computed):
@@ -63,4 +67,5 @@ def renewed(columns: tuple[Column, ...], earlier: tuple[Column, ...]) -> tuple[C
 def _keeps_values(old: Attribute, new: Attribute, old_type: str, new_type: str) -> bool:
     same_base = old.base.oid == new.base.oid or {old.base.name, new.base.name} <= _PLAIN_TEXT
     more_digits = old_type.startswith("DECIMAL(") and old_type.partition(",")[2] == new_type.partition(",")[2]
-    return same_base and (old_type == new_type or more_digits) and old.base.labels <= new.base.labels
+    same_text = old.base.labels <= new.base.labels and old.sent == new.sent
+    return same_base and (old_type == new_type or more_digits) and same_text

@@ -40,7 +40,7 @@ def server_tables(address: Address, wanted: Callable[[str], bool]) -> Generator[
             with server.reading(lambda: None, position=server.now().position) as reader:
                 copier, position = Copier(server, reader, lambda: None, lambda _: None), reader.moment.position
                 tables, left = server.tables(left, on=reader.connection), []
-                for table in (table for table in tables if table.columns and wanted(table.full_name)):
+                for table in (t for t in tables if t.columns and not t.unlogged and wanted(t.full_name)):
                     tries = [frozenset[str]()]  # the columns to read as text
                     for textual in tries:
                         rows = _rows(copier, table, textual, tries, left)

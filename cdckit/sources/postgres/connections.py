@@ -31,6 +31,7 @@ _SETTINGS = {
 _NO_TIMEOUTS = (  # which only newer servers have
     "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')"
 )
+_UNREADABLE = ("22021", "22P05")
 _PASSING = ("08", "40", "53", "57", "55006")  # connection, conflict, resources, shutdown, slot in use
 
 
@@ -44,6 +45,11 @@ def failure(address: Address, state: str | None, message: str) -> SourceError:
     said = " ".join(message.split()).rstrip(".?")
     if state is None or state.startswith(_PASSING):
         return Disconnected(f"{address}: {said}. Check the URL, and that the server is running and takes this user.")
+    if state in _UNREADABLE:
+        return SourceError(
+            f"{address}: {said}. A value is not valid in the database's encoding. Mend it; if a slot has it in its "
+            "log too, drop that slot, which leaves a gap."
+        )
     return Refused(address, state, said)
 
 

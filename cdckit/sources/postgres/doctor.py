@@ -6,7 +6,7 @@ from cdckit.model.checkup import Check, Checkup, Status
 from cdckit.model.errors import SourceError
 from cdckit.model.summary import some_of
 from cdckit.sources.live.address import Address
-from cdckit.sources.postgres.catalog import PUBLICATION, Table
+from cdckit.sources.postgres.catalog import PUBLICATION, UNSENT_REMEDY, Table
 from cdckit.sources.postgres.connections import connect, quoted
 from cdckit.sources.postgres.server import OLDEST, Server, Slot
 from cdckit.sources.postgres.yugabyte import server_at
@@ -77,12 +77,13 @@ def _settings(server: Server) -> Iterator[Check]:
 def _tables(server: Server, tables: list[Table], setup: str) -> Iterator[Check]:
     fit, user = [table for table in tables if not table.unfit], quoted(server.connection.info.user)
     for table in tables:
-        if table.obstacle and table.published and table.unfit[0][1] != "unlogged":
+        if table.obstacle and table.published and not table.unlogged:
             yield Check(table.full_name, FAILED, f"is published, but {table.obstacle[0]}", table.obstacle[1])
         elif table.obstacle:
             yield Check(table.full_name, WARNING, f"left out: {table.obstacle[0]}", table.obstacle[1])
         elif table.unsent:
-            yield Check(table.full_name, WARNING, f"generated columns are not sent: {some_of(table.unsent)}")
+            found = f"generated columns are not sent, so `as_of` raises: {some_of(table.unsent)}"
+            yield Check(table.full_name, WARNING, found, UNSENT_REMEDY)
     if setup:
         missing = [table.full_name for table in fit if not table.published]
         found = f"not published: {some_of(missing)}" if missing else f"{len(fit):,} published"

@@ -47,6 +47,9 @@ class History:
         tracked = self._owners.get(leaf)
         return tracked if tracked and tracked.captured else None
 
+    def _owners_of(self, leaves: Iterable[int]) -> Iterable[Tracked]:
+        return {each.id: each for leaf in leaves if (each := self.owner(leaf))}.values()
+
     def layout(self, tracked: Tracked) -> Layout:
         textual = frozenset(column.name for column in tracked.version.columns if column.type == TEXT)
         return Layout.of(tracked.table, self.prefix, textual)
@@ -62,10 +65,10 @@ class History:
             if tracked := self.state.tables.get(oid):
                 note(tracked, "drop")
                 self.drop(tracked, stamp.seq)
-        for tracked in {each.id: each for oid in entry.dropped if (each := self.owner(oid))}.values():
-            leaves = tuple(leaf for leaf in tracked.table.leaves if leaf.oid not in entry.dropped)
+        for tracked in self._owners_of(parted := {*entry.dropped, *entry.detached}):
+            leaves = tuple(leaf for leaf in tracked.table.leaves if leaf.oid not in parted)
             self._open(tracked, structs.replace(tracked.table, leaves=leaves), stamp.seq, REPARTITIONED)
-            tracked.told = stamp.seq
+            tracked.told = tracked.vouched = stamp.seq
             note(tracked, "alter")
         for table in entry.tables:
             name = tracked.table.full_name if (tracked := self.state.tables.get(table.oid)) else table.full_name
@@ -92,9 +95,9 @@ class History:
                 self._doubt(tracked, tracked.vouched, cause := UNEXPLAINED)
             self._open(tracked, table, seq, cause)
         if tracked:
-            tracked.told, tracked.vouched, tracked.rewriting = seq, seq + 1, False
-            if tracked.captured and tracked.streaming and (joins or tracked.version.start == seq):
+            if tracked.captured and tracked.streaming and (joins or tracked.rewriting or tracked.version.start == seq):
                 tracked.whole_since = seq_of(seq // STEPS)
+            tracked.told, tracked.vouched, tracked.rewriting = seq, seq + 1, False
             if table.oid in entry.counts and tracked.captured:
                 tracked.awaited = entry.counts[table.oid]
                 self.count_resent(tracked, 0, seq // STEPS)
@@ -107,7 +110,8 @@ class History:
             if tracked and table.columns:
                 cause, remedy = table.obstacle or ("it is no longer published, or not selected", "")
                 fix = f"Run {remedy}" if remedy else "Publish it with `cdckit setup`, and include it."
-                self._open(tracked, table, seq, cause if tracked.captured else None, fix)
+                is_news = tracked.captured or (table.obstacle and not tracked.table.obstacle)
+                self._open(tracked, table, seq, cause if is_news else None, fix)
             elif tracked:
                 self._doubt(tracked, seq, "it has no columns", "Add one.")
             if tracked:
@@ -137,7 +141,7 @@ class History:
 
     def truncate(self, leaves: Iterable[int], stamp: Stamp) -> None:
         emptied = set(leaves)
-        for tracked in {each.id: each for oid in emptied if (each := self.owner(oid))}.values():
+        for tracked in self._owners_of(emptied):
             whole = all(leaf.oid in emptied for leaf in tracked.table.leaves)
             self._open(tracked, tracked.table, stamp.seq, None if whole else REPARTITIONED, empty=True)
             self._note(tracked, stamp, "truncate" if whole else "alter")

@@ -15,13 +15,13 @@ from cdckit.model.timeline import Span, end_of, seq_of
 from cdckit.sources.live.session import Session
 from cdckit.sources.postgres.audit import Survey
 from cdckit.sources.postgres.batches import Sink, transaction_list
-from cdckit.sources.postgres.catalog import Table
+from cdckit.sources.postgres.catalog import UNSENT_REMEDY, Table
 from cdckit.sources.postgres.connections import Check
 from cdckit.sources.postgres.history import History, Stamp
 from cdckit.sources.postgres.identity import find_source
 from cdckit.sources.postgres.messages import TRANSACTION
 from cdckit.sources.postgres.routing import Router
-from cdckit.sources.postgres.server import Reader, Server
+from cdckit.sources.postgres.server import Reader, Server, Slot
 from cdckit.sources.postgres.snapshots import FIRST_STEP, Copier, Snapshot
 from cdckit.sources.postgres.stream import Block, Stream
 from cdckit.store.segments import TRANSACTIONS, Segment
@@ -56,12 +56,10 @@ class Ledger:
                 f"{server.address} has not come as far as the store ({show_lsn(state.position)}). It is a standby that "
                 "lags, or was restored from a backup. Wait for it, or capture it into a new store."
             )
-        overtaken = slot and slot.confirmed > state.position + server.yugabyte
-        if state.position and slot and not slot.lost and not overtaken:
+        if not (fate := self._fate_of(slot)):
             return
         self._require_readable([table for table in server.tables() if self.history.takes(table)])
         if state.position:
-            fate = "was read by something else" if overtaken else "lost its log" if slot else "is gone"
             self.history.lose_log(end_of(state.position) + 1, f"the replication slot {fate}, so changes are missing")
             self._session.announce(f"The slot {state.slot} {fate}. That leaves a gap; taking a new snapshot.")
         else:
@@ -79,6 +77,20 @@ class Ledger:
         self._begin_span(snapshot, {table.oid: table for table in tables})
         self.commit()
         self._session.committed(caught_up=False)
+
+    def _fate_of(self, slot: Slot | None) -> str | None:
+        """Why the slot cannot take up where the store ends."""
+        server, state = self._server, self.state
+        if not slot or slot.lost or not state.position:
+            return "lost its log" if slot else "is gone"
+        if slot.confirmed > state.position + server.yugabyte:
+            return "was read by something else"
+        # A restored server writes other transactions at the same positions, and its slot is from before those.
+        if slot.confirmed < state.position and not server.yugabyte:
+            expected = state.last_commit if state.last_commit[0] > slot.confirmed else (0, 0)
+            if server.last_commit(slot.name, state.position, self._session.check) != expected:
+                return "is of a server that was restored to an earlier state"
+        return None
 
     def _waiting(self) -> Check:
         """Say why, if making a slot takes long."""
@@ -110,6 +122,8 @@ class Ledger:
         for tracked in state.tables.values():
             tracked.vouched = seq
         self._apply(snapshot)
+        for tracked in state.tables.values():
+            tracked.vouched = end_of(position) + 1
         state.spans.append(Span(seq, end_of(position), ts, ts))
         state.position, state.triggered = position, self._server.has_triggers()
         listed = np.array([(position, FIRST_STEP, ts, 0, 0)], TRANSACTION)  # lets a time find the snapshot
@@ -155,6 +169,7 @@ class Ledger:
         self._router.route(*block)
         if len(block.transactions):
             self.reach(int(block.transactions["ts"].max()))
+            self.state.last_commit = int(block.transactions["commit"][-1]), int(block.transactions["ts"][-1])
 
     def _apply(self, snapshot: Snapshot) -> None:
         self.collect()
@@ -182,7 +197,7 @@ class Ledger:
         if unpublished := [table.full_name for table in chosen if not table.published and not table.unfit]:
             remarks.append(f"Not published: {some_of(unpublished)}. `cdckit setup` adds tables to the publication.")
         if unsent := [f"{table.full_name}.{name}" for table in chosen if table.published for name in table.unsent]:
-            remarks.append(f"Generated columns that the server does not publish are left out: {some_of(unsent)}.")
+            remarks.append(f"The server does not send the generated columns {some_of(unsent)}. {UNSENT_REMEDY}")
         waiting = [oid for oid, tracked in self.state.tables.items() if tracked.needs_snapshot]
         if waiting and (names := self._server.unreadable(waiting).values()):
             remarks.append(f"No snapshot of {some_of(names)}, which this user may not read. See `cdckit doctor`.")
@@ -196,7 +211,8 @@ class Ledger:
         state, writer, summary = self.state, self._writer, self._session.summary
         if state.spans:
             state.spans[-1] = replace(state.spans[-1], end=end_of(state.position))
-        source = state.describe(writer.catalog.contents().sources.get(self.source.id, self.source))
+        source = writer.catalog.contents().sources.get(self.source.id, self.source)
+        source = state.describe(source, unwatched=self._server.yugabyte or not state.triggered)
         writer.commit(source, msgspec.json.encode(state), [*writer.segments(source.id), *self._added])
         summary.add(segment for segment in self._added if segment.table != TRANSACTIONS)
         self._added, self.committed = [], state.position

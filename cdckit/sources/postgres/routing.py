@@ -149,7 +149,7 @@ class Router:
 
 def _agrees(relation: Relation, tracked: Tracked) -> bool:
     table = tracked.table
-    columns = [(column.name, column.type, column.modifier) for column in table.columns]
+    columns = [(column.name, column.type, column.modifier) for column in table.columns if column.sent]
     same_key = not relation.key or set(relation.key) == set(table.key)
     if table.partitioned:
         return same_key and sorted(relation.columns) == sorted(columns)

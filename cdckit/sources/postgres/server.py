@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cdckit.model.errors import Disconnected, SourceError
-from cdckit.model.points import parse_lsn
+from cdckit.model.points import parse_lsn, show_lsn
 from cdckit.sources.live.address import Address
 from cdckit.sources.postgres.catalog import BASE, PUBLICATION, QUEUE, SENDS_ALL, TRIGGERS, Base, Table, describing
 from cdckit.sources.postgres.connections import Check, Connection, connect, reporting_failures, run_patiently
+from cdckit.sources.postgres.messages import COMMIT, EPOCH
 
 SLOT_PREFIX = "cdckit_"
 OLDEST = 13
@@ -97,6 +98,26 @@ class Server:
             1000 * waited,
         )
         return int(found[0][0]) if found else None
+
+    def locked(self) -> set[int]:
+        """The relations that not even SELECT can read now."""
+        found = self.ask(
+            "SELECT relation::int8 FROM pg_locks JOIN pg_database d ON d.oid = database "
+            "WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND granted"
+        )
+        return {oid for (oid,) in found}
+
+    def last_commit(self, slot: str, through: int, check: Check) -> Moment:
+        """Of those that the slot would send, up to a position. Zeros if there is none."""
+        end = f"'{show_lsn(through)}'"
+        query = (
+            "SELECT coalesce(max(encode(substr(data, 11, 16), 'hex')), '') FROM pg_logical_slot_peek_binary_changes("
+            f"'{slot}', {end}, NULL, 'proto_version', '1', 'publication_names', '{PUBLICATION}') "
+            f"WHERE get_byte(data, 0) = {COMMIT} AND lsn <= {end}"
+        )
+        with reporting_failures(self.address):
+            [found] = run_patiently(self.connection, query, check)
+        return Moment(int(found[:16], 16), int(found[16:], 16) + EPOCH) if found else Moment(0, 0)
 
     def writers(self) -> tuple[int, int]:
         """The oldest transaction id that may still be running, and the first that is not yet."""

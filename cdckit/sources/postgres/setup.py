@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cdckit.model.errors import BadQuery, SourceError
 from cdckit.model.grid import printable
+from cdckit.model.summary import some_of
 from cdckit.sources.live.address import Address
 from cdckit.sources.postgres import triggers
 from cdckit.sources.postgres.catalog import PUBLICATION, QUEUE, Table
@@ -38,7 +39,7 @@ def setup(address: Address, *, apply: bool, remove: bool) -> Setup:
     with server_at(address) as server:
         if server.version < OLDEST:
             raise SourceError(f"{address} is PostgreSQL {server.version}. cdckit needs {OLDEST} or later.")
-        plan = _removal(server) if remove else _installation(server)
+        plan = _removal(server) if remove else _installation(server, apply=apply)
         if apply or remove:
             _run(server, plan)
         else:
@@ -46,7 +47,7 @@ def setup(address: Address, *, apply: bool, remove: bool) -> Setup:
         return plan
 
 
-def _installation(server: Server) -> Setup:
+def _installation(server: Server, *, apply: bool) -> Setup:
     tables, yugabyte = server.tables(), server.yugabyte
     members = server.ask(
         "SELECT puballtables, array(SELECT prrelid::int8 FROM pg_publication_rel WHERE prpubid = p.oid) "
@@ -67,11 +68,25 @@ def _installation(server: Server) -> Setup:
     else:
         publishing = [f"CREATE PUBLICATION {PUBLICATION} FOR TABLE\n  {listed}" + (options and f"\nWITH ({options})")]
     statements = [*triggers.disarming(), *_schema(server), *triggers.installing(yugabyte=yugabyte), *publishing]
-    statements += [*triggers.arming(), triggers.RECONSIDERING]
+    statements += [*triggers.arming(yugabyte=yugabyte), triggers.RECONSIDERING]
     title = f"{server.address} is set up, with {len(fit):,} table{'s' * (len(fit) != 1)} published."
     plan = Setup(_together(server, statements), title)
     _name_left_out(plan, tables)
+    if names := _catch_alls(server):
+        danger = (
+            f"The publication {some_of(names)} is FOR ALL TABLES and will carry {'.'.join(QUEUE)} too. "
+            "A subscription stops at a table that it lacks, so create that one on each subscriber first."
+        )
+        if apply:
+            raise BadQuery(f"{server.address}: {danger} Then run the SQL that `cdckit setup` prints without --apply.")
+        plan.notes.append(danger)
     return plan
+
+
+def _catch_alls(server: Server) -> list[str]:
+    """The publications that would gain the queue."""
+    query = "SELECT pubname FROM pg_publication WHERE puballtables AND to_regclass(%s) IS NULL"
+    return [name for (name,) in server.ask(query, ".".join(QUEUE))]
 
 
 def _schema(server: Server) -> list[str]:

@@ -92,7 +92,9 @@ class Copier:
         return found == [(table.shape, [leaf.file for leaf in table.leaves])]
 
     def _copy(self, table: Table) -> Iterator[tuple[Bytes, int]]:
-        columns, name = ", ".join(quoted(c.name) for c in table.columns), quoted(table.schema, table.name)
+        # An update would leave a copied value of an unsent column standing, and wrong.
+        columns = ", ".join(quoted(column.name) if column.sent else "NULL" for column in table.columns)
+        name = quoted(table.schema, table.name)
         command = f"COPY (SELECT {columns} FROM {'' if table.partitioned else 'ONLY '}{name}) TO STDOUT"
         server, most = self._server, max(batches.MOST_CELLS // len(table.columns), 1)
         with closing(Wire(server.address, self._reader.connection, command, encrypted=server.encrypted)) as wire:

@@ -6,10 +6,12 @@ from msgspec import Struct
 
 from cdckit.model.schema import Version
 from cdckit.model.selection import Selection
-from cdckit.model.timeline import NEVER, Doubt, Reversal, SchemaChange, Source, Span
+from cdckit.model.timeline import NEVER, STEPS, Doubt, Reversal, SchemaChange, Source, Span
 from cdckit.sources.postgres.catalog import Table
 
 KIND = "postgres"
+
+_UNVOUCHED = "the server has it altered or locked, and the log does not tell since when"
 
 
 class Tracked(Struct):
@@ -53,19 +55,26 @@ class State(Struct):
     address: str  # without the user
     selection: Selection = Selection()
     position: int = 0  # every transaction that ends by this LSN is in the store
+    last_commit: tuple[int, int] = (0, 0)  # the position and time of the last of them
     triggered: bool = True  # the triggers were all in place at the last look
     spans: list[Span] = []
     tables: dict[int, Tracked] = {}  # by oid
     gone: list[Tracked] = []
     schema_changes: list[SchemaChange] = []
 
-    def describe(self, source: Source) -> Source:
+    def describe(self, source: Source, *, unwatched: bool) -> Source:
+        """If the stream does not tell of all DDL, a table is known only as far as the catalog has vouched for it."""
         tables = [*self.gone, *self.tables.values()]
+        unvouched = [
+            Doubt(each.id, each.vouched, NEVER, _UNVOUCHED, "The next capture settles it.")
+            for each in self.tables.values()
+            if unwatched and each.captured and not each.in_doubt and each.vouched // STEPS <= self.position
+        ]
         return replace(
             source,
             spans=tuple(self.spans),
             versions=tuple(version for each in tables for version in each.versions),
-            doubts=tuple(doubt for each in tables for doubt in each.doubts),
+            doubts=(*(doubt for each in tables for doubt in each.doubts), *unvouched),
             reversals=tuple(reversal for each in tables for reversal in each.reversals),
             schema_changes=tuple(self.schema_changes),
         )

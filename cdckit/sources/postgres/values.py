@@ -10,29 +10,22 @@ from cdckit.model.buffers import SLACK, allocate, from_strings, to_strings
 from cdckit.model.changes import Values, arrow_type
 from cdckit.model.schema import Constant
 from cdckit.sources.feeds import spans
-from cdckit.sources.feeds.arrays import Mask, arrow, bitmap, numbers, present, recode
+from cdckit.sources.feeds.arrays import Mask, arrow, bitmap, present, recode
 from cdckit.sources.feeds.codecs import compute, decimal
 from cdckit.sources.postgres import cells
 from cdckit.sources.postgres.catalog import FIRST_USER_OID, Base
 
 TEXT = "VARCHAR"
 
+# An interval is text, since a store's INTERVAL is one number and has no months.
 _TYPES = {
     **{"int2": "SMALLINT", "int4": "INTEGER", "int8": "BIGINT", "oid": "BIGINT", "bool": "BOOLEAN"},
     **{"float4": "FLOAT", "float8": "DOUBLE", "bytea": "BLOB", "json": "JSON", "jsonb": "JSON"},
-    **{name: name.upper() for name in ("date", "time", "timestamp", "timestamptz", "interval")},
+    **{name: name.upper() for name in ("date", "time", "timestamp", "timestamptz")},
     "money": "DECIMAL(38,2)",
 }
-_TEXT_AS_ITEMS = ("json", "jsonb", "interval", "bit", "money")
+_TEXT_AS_ITEMS = ("json", "jsonb", "bit", "money")
 _SPELT = r"regexp_replace(v, '^(\d+-\d+-\d+)(.*) BC$', '\1 (BC)\2')"
-_PARTS = r"^(?:([-+]?\d+) years? ?)?(?:([-+]?\d+) mons? ?)?(?:([-+]?\d+) days? ?)?(?:([-+]?)(\d+):(\d+):([\d.]+))?$"
-_PART = "coalesce(nullif(p.{}, ''), '0')::BIGINT".format
-# A month counts as 30 days, as it does when the server compares intervals.
-_INTERVAL = f"""list_transform([regexp_extract(v, '{_PARTS}', ['y', 'mon', 'd', 'sign', 'h', 'm', 's'])], lambda p:
-    TRY_CAST(CASE WHEN v NOT LIKE '%infinity' THEN
-    (({_PART("y")} * 12 + {_PART("mon")}) * 30 + {_PART("d")})::HUGEINT * 86400000000 + (p.sign || '1')::INTEGER * (
-    ({_PART("h")} * 60 + {_PART("m")})::HUGEINT * 60000000 + (('0' || p.s)::DECIMAL(18,6) * 1000000)::BIGINT)
-    END AS BIGINT))[1]"""
 
 
 class Read(NamedTuple):
@@ -63,8 +56,6 @@ def read(texts: pa.Array, type: str, base: str) -> Read:
     misfit = int(odd.argmax()) if odd is not None and odd.any() else None
     if base == "bit" and not type.endswith("[]"):
         odd = present(texts)
-    elif type == "INTERVAL":
-        odd = numbers(pc.match_substring_regex(texts, "[a-z]").fill_null(False).cast(pa.uint8())).view(np.bool_)
     if odd is None or not odd.any():
         return Read(Values(typed))
     return Read(Values(typed, texts.cast(pa.large_binary()).take(arrow(np.arange(len(odd)), valid=odd))), misfit)
@@ -78,8 +69,6 @@ def _scalars(texts: pa.Array, type: str, base: str) -> pa.Array:
         return recode(spans.from_bytea, texts, target)
     if type == "BOOLEAN":
         return pc.starts_with(texts, "1" if base == "bit" else "t")
-    if type == "INTERVAL":
-        return _computed(_INTERVAL, texts, target)
     if base == "bit":
         return _computed("v::BIT::UBIGINT", texts, target)
     if base == "money":  # in any other locale's spelling it is a misfit

@@ -9,6 +9,7 @@ import socket
 import struct
 import time
 from contextlib import suppress
+from itertools import repeat
 
 import numpy as np
 import psycopg
@@ -26,6 +27,7 @@ BLOCK_BYTES = 24 << 20
 _HEADER = struct.Struct("!cI")
 _ROOM = 1 << 20
 _PARTING_SECONDS = 2
+_RECORDS_AT_ONCE = 32  # libpq takes in one TLS record a call, and each message may have its own
 # A server sends a packet for each message unless they pile up, which doubles its work. So a reader that has emptied
 # the socket pauses, for longer the more has been coming.
 _TRICKLE, _LONGEST_NAP, _NAP_PER_BYTE = 32 << 10, 0.025, 5e-7
@@ -133,22 +135,22 @@ class Wire:
             self._check_result()
             self.copying = True
         while len(frames) < _ROOM:
-            length, payload = link.get_copy_data(1)
-            if length == 0:
-                link.consume_input()
-                length, payload = link.get_copy_data(1)
-            if length > 0:
+            for length, payload in map(link.get_copy_data, repeat(1)):
+                if length <= 0:
+                    break
                 frames += header(b"d", length + 4)
                 frames += payload
-            elif length < 0:
+            if length < 0:
                 if not self.progress[messages.REPLICATING] or not link.is_busy():
                     self._check_result()
                 if not self.progress[messages.REPLICATING]:
                     list(iter(link.get_result, None))
                 frames += header(b"Z", 4)
                 break
-            elif not select.select([self._socket], [], [], 0)[0]:
+            if not select.select([self._socket], [], [], 0)[0]:
                 break
+            for _ in range(_RECORDS_AT_ONCE):
+                link.consume_input()
         self._make_room(len(frames))
         self._data[self.size : self.size + len(frames)] = np.frombuffer(frames, np.uint8)
         self.size += len(frames)

@@ -41,6 +41,9 @@ class Yugabyte(Server):
         [(ts,)] = self.ask(f"SELECT {NOW}")
         return Moment(ts << LOGICAL_BITS, ts)
 
+    def locked(self) -> set[int]:
+        return set()
+
     def drained(self, streaming: Connection, waited: float, quiet: float) -> int | None:
         """Its keepalives promise nothing, so only silence tells."""
         return 0 if quiet >= QUIET_SECONDS else None
