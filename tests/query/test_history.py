@@ -244,6 +244,7 @@ def test_many_short_versions_read_as_they_do_one_by_one(script, monkeypatch, ima
     def answers():
         middle = column(table.changes(), "_position")[20]
         ordered = (table.changes(), table.changes(middle), table.history(0), table.blame(2))
+        ordered += (table.families(), table.column_activity(middle), table.family_writes(), table.suggest_families())
         bags = (table.as_of(), table.as_of(middle), table.versions())
         return [*(each.fetchall() for each in ordered), *(sorted(map(repr, each.fetchall())) for each in bags)]
 

@@ -15,7 +15,7 @@ from cdckit.model.timeline import STEPS
 from cdckit.query import quoting
 from cdckit.query.analyses.scope import MOST_BUCKETS, Part, Scope, bucket_of
 from cdckit.query.cells import Epoch, identity
-from cdckit.query.positions import between
+from cdckit.query.positions import between, up_to
 from cdckit.query.view import View
 
 SMALLEST_KEPT = 50_000  # changes; fewer are quick to tally each time
@@ -70,6 +70,21 @@ def tallies(scope: Scope, part: Part, width: int | None = None, *, sized: bool =
         span = between(scope.after, scope.through)
         selects.append(_tally(scope, replace(part.epoch, segments=rest), width, sized, span))
     return quoting.union(selects)
+
+
+def tallies_by_version(scope: Scope, merged: Epoch, starts: Sequence[int], width: int | None) -> str:
+    """Sized tallies of a merged epoch, with `version` as a place among the `starts` of its versions."""
+
+    def place(low: int, high: int) -> str:
+        if (middle := (low + high) // 2) == low:
+            return str(low)
+        return f"CASE WHEN {up_to(starts[middle] - 1)} THEN {place(low, middle)} ELSE {place(middle, high)} END"
+
+    return _tally(scope, merged, width, True, between(scope.after, scope.through), place(0, len(starts)))
+
+
+def can_be_merged(epoch: Epoch) -> bool:
+    return not (is_large(epoch) or _sent_by_family(epoch))
 
 
 def is_large(run: Epoch) -> bool:
@@ -127,11 +142,13 @@ def _kept(scope: Scope, run: Epoch, sized: bool) -> str:
     return view.cache.path(name, _ROWS)
 
 
-def _tally(scope: Scope, epoch: Epoch, width: int | None, sized: bool, where: str = "true") -> str:
+def _tally(scope: Scope, epoch: Epoch, width: int | None, sized: bool, where: str = "true", version: str = "") -> str:
     row = epoch.after()
     sizes = [_size(row[column.id].value, column.type) for column in epoch.version.columns] if sized else []
     totals = ["count(*) AS rows", *(f"coalesce(sum(v{i}), 0)::BIGINT AS s{i}" for i in range(len(sizes)))]
     kind = f"{bucket_of(TS, width) if width else 'NULL::BIGINT'} AS bucket, {OP}, {CELLS}, _sent"
+    if version:
+        kind, sizes = f"{kind}, v{len(sizes)} AS version", [*sizes, version]
     return f"SELECT {kind}, {', '.join(totals)} FROM ({row_changes(scope, epoch, *sizes, where=where)}) GROUP BY ALL"
 
 

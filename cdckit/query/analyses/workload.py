@@ -1,13 +1,17 @@
 """A table's row changes in kinds, few enough to reason about in Python: what changed, and how large the rows were."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from weakref import WeakKeyDictionary
 
 from cdckit.model.changes import ASSIGNED, CELLS, CHANGED, OP
 from cdckit.query import quoting
 from cdckit.query.analyses.scope import Scope
-from cdckit.query.analyses.tallies import SEPARATOR, tallies
+from cdckit.query.analyses.tallies import SEPARATOR, can_be_merged, tallies, tallies_by_version
+from cdckit.query.cells import Epoch
+from cdckit.query.merging import merged
 from cdckit.store.catalog import Contents
 
 _CHANGES = chr(CHANGED) + chr(ASSIGNED)
@@ -61,18 +65,35 @@ def updates(scope: Scope) -> list[Kind]:
 
 
 def _kinds(scope: Scope, width: int | None) -> Iterator[Kind]:
-    selects = []
-    for number, part in enumerate(scope.parts):
-        sizes = ", ".join(f"sum(s{position})::BIGINT" for position in range(len(part.epoch.version.columns)))
+    selects, shapes = [], []
+    for epoch, numbers in _merged_parts(scope):
+        versions = [scope.parts[number].epoch.version for number in numbers]
+        if len(numbers) == 1:
+            part, rows = f"{numbers[0]}", tallies(scope, scope.parts[numbers[0]], width, sized=True)
+        else:
+            part, rows = f"{numbers[0]} + version", tallies_by_version(scope, epoch, [v.start for v in versions], width)
+        sizes = ", ".join(f"sum(s{position})::BIGINT" for position in range(len(epoch.version.columns)))
         selects.append(
-            f"SELECT {number} AS part, {OP}, {CELLS}, _sent, bucket, "
-            f"sum(rows)::BIGINT AS rows, [{sizes}] AS sizes "
-            f"FROM ({tallies(scope, part, width, sized=True)}) GROUP BY ALL"
+            f"SELECT {part} AS part, {OP}, {CELLS}, _sent, bucket, sum(rows)::BIGINT AS rows, [{sizes}] AS sizes "
+            f"FROM ({rows}) GROUP BY ALL"
         )
+        places = {column.id: place for place, column in enumerate(epoch.version.columns)}
+        shapes += [(scope.names(v), frozenset(scope.key(v)), [places[c.id] for c in v.columns]) for v in versions]
     found = scope.view.fetch(f"FROM ({quoting.union(selects)}) ORDER BY ALL") if selects else []
-    shapes = [(scope.names(epoch.version), frozenset(scope.key(epoch.version))) for _, epoch in scope.parts]
-    for number, op, cells, sent, bucket, rows, totals in found:
-        names, key = shapes[number]
+    for number, op, states, sent, bucket, count, totals in found:
+        names, key, own = shapes[number]
+        cells = "".join(states[place] for place in own)
         changed = frozenset(n for n, state in zip(names, cells, strict=True) if n and state in _CHANGES)
-        by_name = {name: size for name, size in zip(names, totals, strict=True) if name}
-        yield Kind(number, op, cells, sent, bucket, rows, by_name, key, changed if op == "update" else frozenset())
+        by_name = {name: totals[place] for name, place in zip(names, own, strict=True) if name}
+        yield Kind(number, op, cells, sent, bucket, count, by_name, key, changed if op == "update" else frozenset())
+
+
+def _merged_parts(scope: Scope) -> Iterator[tuple[Epoch, list[int]]]:
+    """Each epoch to read, with the numbers of the parts that it stands for."""
+    parts = scope.parts
+    for (_, short), run in groupby(range(len(parts)), lambda n: (parts[n].shard, can_be_merged(parts[n].epoch))):
+        numbers = list(run)
+        epochs = [parts[number].epoch for number in numbers]
+        starts = [epoch.version.start for epoch in epochs]
+        for epoch in merged(scope.view, epochs) if short else epochs:
+            yield epoch, numbers[bisect_left(starts, epoch.version.start) : bisect_left(starts, epoch.version.end)]
