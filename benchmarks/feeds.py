@@ -17,6 +17,7 @@ from benchmarks.measure import CDCKIT, Run, best
 MB = 1_000_000
 MANY_TABLES = ("changefeed-tables", "alike-tables", "mysql-tables")
 WARM_UP = 6_000  # events
+TEN_MILLION_MESSAGES = 4_200_000  # events, each with two or four families
 
 
 def speed(runs: int) -> None:
@@ -38,15 +39,15 @@ def speed(runs: int) -> None:
 
 def memory(runs: int) -> None:
     rows = []
-    for name in ("changefeed-tenfold", "postgres-tenfold"):
-        feed, path = FEEDS[name], written(name)
+    for name, events in (("changefeed-tenfold", None), ("postgres-tenfold", None), ("families", TEN_MILLION_MESSAGES)):
+        feed, path = FEEDS[name], written(name, events)
         with tempfile.TemporaryDirectory() as scratch:
             key = ["--key", feed.key] if feed.key else []
             run = measure.command([CDCKIT, "capture", Path(scratch) / "store", path, *key])
         verdict = report.target("under 1,500 MB", run.peak_bytes < 1500 * MB)
         size = f"{path.stat().st_size / MB:,.0f}"
         rows.append([feed.about, size, f"{run.seconds:.1f}", f"{run.peak_bytes / MB:,.0f}", verdict])
-    report.table("Ten million events, one run", ["feed", "MB", "seconds", "peak RSS, MB", "target"], rows)
+    report.table("Ten million messages, one run", ["feed", "MB", "seconds", "peak RSS, MB", "target"], rows)
 
 
 def families(runs: int) -> None:
