@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from pymysql.constants import CLIENT
 
 import cdckit
 from benchmarks import report
@@ -23,6 +22,7 @@ from tests.servers import Server
 SHARE_OF_FILE_SPEED = 0.6
 DEBEZIUM_ROWS = 600_000
 RATE, SECONDS, PER_ROUND_TRIP = 2_000, 20, 10  # transactions
+PACE = 1.03 * RATE  # so that a stall near the end does not pull the rate below the target
 CONTENDER = [sys.executable, "-m", "benchmarks.live_contenders"]
 
 
@@ -56,18 +56,20 @@ def latency(runs: int) -> None:
         server.execute(
             "CREATE DATABASE shop",
             "CREATE TABLE shop.orders (id INT PRIMARY KEY, total DECIMAL(10, 2), note VARCHAR(80), made DATETIME(6))",
+            "CREATE PROCEDURE shop.place(id INT, last INT) WHILE id <= last DO INSERT INTO shop.orders "
+            "VALUES (id, RAND() * 500, CONCAT('order ', id * 7919), NOW(6)); SET id = id + 1; END WHILE",
         )
         store = cdckit.open(Path(scratch) / "store.cdc")
         with _running(CDCKIT, "capture", store.path, server.url("shop"), "--follow"):
             eventually(lambda: store.tables().fetchall())
-            server.execute(_insert(-1))  # the follower loads its kernels
+            server.execute("CALL shop.place(-1, -1)")  # the follower loads its kernels
             eventually(lambda: store.table("shop.orders").as_of().fetchall())
             with _running(*CONTENDER, "watch", store.path, "shop.orders", RATE * SECONDS) as reader:
                 reader.stdout.readline()
                 rate = _write(server)
                 waits = np.array(json.loads(reader.communicate(timeout=120)[0])[1:])
     median, high, longest = np.percentile(waits, [50, 99, 100])
-    verdict = report.target("under 1 s at 2,000/s", high < 1 and rate > 0.98 * RATE)
+    verdict = report.target("under 1 s at 2,000/s", high < 1 and rate >= RATE)
     row = [f"{len(waits):,}", f"{rate:,.0f}", *(f"{seconds:.2f}" for seconds in (median, high, longest)), verdict]
     header = ["transactions", "per second", "median, s", "99th percentile, s", "longest, s", "target"]
     report.table("From a commit on the server to a query's answer in another process", header, [row])
@@ -112,17 +114,13 @@ def _running(*arguments: object) -> Iterator[subprocess.Popen]:
             process.kill()
 
 
-def _insert(id: int) -> str:
-    return f"INSERT INTO shop.orders VALUES ({id}, RAND() * 500, CONCAT('order ', {id} * 7919), NOW(6))"
-
-
 def _write(server: Server) -> float:
-    """Commit one row at a time, on a schedule. Return the rate that was kept."""
-    with server.connect(client_flag=CLIENT.MULTI_STATEMENTS) as connection, connection.cursor() as cursor:
-        start = time.perf_counter()
-        for done in range(0, RATE * SECONDS, PER_ROUND_TRIP):
-            time.sleep(max(start + done / RATE - time.perf_counter(), 0))
-            cursor.execute(";".join(_insert(done + count + 1) for count in range(PER_ROUND_TRIP)))
-            while cursor.nextset():
-                pass
-        return RATE * SECONDS / (time.perf_counter() - start)
+    """Commit one row at a time, on a schedule. The server runs the loop, which costs far less. Return the rate kept."""
+    with server.connect(ssl_disabled=True) as connection:
+        start, done = time.perf_counter(), 0
+        while done < RATE * SECONDS:
+            time.sleep(max(start + done / PACE - time.perf_counter(), 0))
+            due = min(int((time.perf_counter() - start) * PACE) + PER_ROUND_TRIP, RATE * SECONDS)
+            connection.query(f"CALL shop.place({done + 1}, {due})")
+            done = due
+        return done / (time.perf_counter() - start)
