@@ -47,6 +47,8 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
+# Unlike REPLACE, an update that keeps a row's size writes only the pages that differ.
+_SAVE_SOURCE = "INSERT INTO sources VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET description = ?2, state = ?3"
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,7 @@ class Catalog:
     ) -> None:
         with self._revising() as (connection, number):
             for source, state, added, removed in changes:
-                connection.execute("REPLACE INTO sources VALUES (?, ?, ?)", [source.id, _to_json(source), state])
+                connection.execute(_SAVE_SOURCE, [source.id, _to_json(source), state])
                 for segment in removed:
                     retire = "REPLACE INTO retired SELECT path, added, ? FROM segments WHERE path = ?"
                     connection.execute(retire, [number, segment.path])
