@@ -1,12 +1,19 @@
 """Capturing real MySQL and MariaDB servers by URL."""
 
 import datetime as dt
+import os
 import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import cdckit
 from cdckit.sources.binlog import ledger
+from cdckit.sources.mysql_server.server import Server
+from cdckit.sources.mysql_server.snapshot import tables
 from tests.live.killing import eventually
 from tests.live.mysql_checks import ITEMS, assert_current, from_files, gaps, ops, rows, start_afresh, until
 from tests.workload import checks
@@ -243,6 +250,20 @@ def test_ordinary_commits_reuse_the_history(server, store, monkeypatch):
     assert counts[2] == counts[-1]
 
 
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="only Linux counts the bytes written")
+def test_a_commit_does_not_write_old_ddl_again(server, store):
+    def written_by_capture(id):
+        add(server, id)
+        before = int(Path("/proc/self/io").read_text().split()[3])
+        store.capture(server.url("live"))
+        return int(Path("/proc/self/io").read_text().split()[3]) - before
+
+    store.capture(server.url("live"))
+    server.execute(*[f"ALTER TABLE live.items /* {'x' * 100_000} */ COMMENT 'long'"] * 10)
+    assert written_by_capture(3) > 1_000_000
+    assert min(map(written_by_capture, range(4, 8))) < 400_000
+
+
 def test_an_xa_transaction_prepared_before_the_first_capture(server, store):
     with server.connect() as connection, connection.cursor() as cursor:
         for statement in ("XA START 'x'", "INSERT INTO live.items (id) VALUES (3)", "XA END 'x'", "XA PREPARE 'x'"):
@@ -295,6 +316,93 @@ def test_rows_written_through_a_merge_table_reach_the_table_beneath(server, stor
     assert list(store.capture(server.url("live")).tables) == ["live.part"]
     assert rows(store, "live.part") == [(1,)]
     assert store.tables().arrow()["table"].to_pylist() == ["live.items", "live.part"]
+    server.execute("INSERT INTO live.whole VALUES (2)", "DROP TABLE live.whole")
+    store.capture(server.url("live"))
+    assert rows(store, "live.part") == [(1,), (2,)]
+
+
+@BOTH
+def test_a_merge_table_made_while_following(server, store):
+    server.execute("CREATE TABLE live.part (id INT NOT NULL) ENGINE = MyISAM")
+    steps = [
+        ["CREATE TABLE live.whole (id INT NOT NULL) ENGINE = MERGE UNION = (live.part) INSERT_METHOD = LAST",
+         "INSERT INTO live.whole VALUES (1)"],
+        ["RENAME TABLE live.whole TO live.every", "INSERT INTO live.every VALUES (2)"],
+        ["TRUNCATE live.every", "INSERT INTO live.part VALUES (3)"],
+        ["CREATE TABLE live.copy LIKE live.every", "INSERT INTO live.copy VALUES (4)", "DROP TABLE live.copy"],
+    ]  # fmt: skip
+
+    def is_current():
+        with suppress(cdckit.IncompleteHistory):
+            return rows(store, "live.part") == server.execute("SELECT id FROM live.part ORDER BY id")
+
+    with store.capture(server.url("live"), include="part", follow=True) as following:
+        for statements in steps:
+            until(following)
+            server.execute(*statements)
+            until(following, is_current)
+    assert rows(store, "live.part") == [(3,), (4,)]
+
+
+@BOTH
+@pytest.mark.parametrize("grant", ["ALL ON *.*", "SELECT, TRIGGER ON live.*", "TRIGGER ON *.*"])
+def test_a_statement_may_set_off_a_trigger_in_another_database(server, store, grant):
+    server.execute(
+        "CREATE DATABASE afar",
+        "CREATE TABLE afar.jobs (id INT)",
+        "CREATE TABLE live.audit (id INT)",
+        "CREATE PROCEDURE afar.note(id INT) INSERT INTO live.audit VALUES (id)",
+        "CREATE TRIGGER afar.noted AFTER INSERT ON afar.jobs FOR EACH ROW CALL note(NEW.id)",
+        "CREATE USER narrow@'127.0.0.1'",
+        *(f"GRANT {each} TO narrow@'127.0.0.1'"
+          for each in ("REPLICATION SLAVE, REPLICATION CLIENT ON *.*", "SELECT ON live.*", grant)),
+    )  # fmt: skip
+    try:
+        server.reset_logs()
+        url = server.url("live").replace("root", "narrow")
+        store.capture(url)
+        server.execute("SET binlog_format = STATEMENT", "INSERT INTO afar.jobs VALUES (3)")
+        summary = store.capture(url)
+    finally:
+        server.execute("DROP USER narrow@'127.0.0.1'", "DROP DATABASE afar")
+    assert rows(store, "live.audit") == [(3,)]
+    assert ("live.items" in summary.tables) == (not grant.startswith("ALL"))
+
+
+@BOTH
+def test_a_virtual_column_under_minimal_images(server, store):
+    server.execute("ALTER TABLE live.items ADD stock INT DEFAULT 1, ADD twice INT AS (stock * 2) VIRTUAL")
+    store.capture(server.url("live"))
+    for statement in ("UPDATE live.items SET stock = 5 WHERE id = 1", "INSERT INTO live.items (id) VALUES (3)"):
+        server.execute("SET binlog_row_image = MINIMAL", statement)
+        store.capture(server.url("live"))
+        assert_current(store, server)
+    assert server.flavor == "mariadb" or ops(store).count("snapshot") == 2
+
+
+@pytest.mark.parametrize("place", [(Server, "mark"), (tables, "start_query")], ids=["following", "in a snapshot"])
+def test_a_stop_does_not_wait_for_a_server_that_hangs(server, store, monkeypatch, place):
+    frozen, original = [], getattr(*place)
+
+    def freeze_first(*arguments):
+        server._process.send_signal(signal.SIGSTOP)
+        os.waitpid(server._process.pid, os.WUNTRACED)
+        frozen.append(True)
+        return original(*arguments)
+
+    following = store.capture(server.url("live"), follow=True)
+    until(following)
+    monkeypatch.setattr(*place, freeze_first)
+    try:
+        if place[0] is tables:
+            server.execute("SET binlog_format = STATEMENT", "DELETE FROM live.items")
+        eventually(lambda: frozen)
+        began = time.monotonic()
+        following.stop()
+    finally:
+        server._process.send_signal(signal.SIGCONT)
+    assert time.monotonic() - began < 50  # a silent connection counts as lost only after a minute or two
+    assert not following.announcements
 
 
 def test_rows_after_a_gap_go_by_the_next_snapshot(server, store):

@@ -210,6 +210,28 @@ def test_a_different_server_behind_the_address_is_refused(pair, front, store):
     assert store.capture(front.url).changes == 0
 
 
+def test_a_mariadb_with_the_same_id_and_a_later_log_is_no_purge(pair, store):
+    primary, other = pair
+    if primary.flavor != "mariadb":
+        pytest.skip("MySQL has a UUID")
+    add(primary, 2)
+    store.capture(primary.url("live"))
+    forget_everything(other)
+    other.execute("SET GLOBAL server_id = 1")
+    try:
+        other.execute("CREATE DATABASE live", ITEMS)
+        add(other, *range(10, 20))
+        other.purge_logs()
+        with pytest.raises(cdckit.SourceError, match="not the server that the store has"):
+            store.capture(other.url("live"))
+    finally:
+        other.execute("SET GLOBAL server_id = 2")
+    add(primary, 3)
+    primary.restart()
+    primary.purge_logs()
+    assert any("has purged its log" in note for note in store.capture(primary.url("live")).notes)
+
+
 def test_tagged_gtids_and_compressed_transactions_are_matched(pair, store):
     primary, replica = pair
     if primary.flavor == "mariadb":

@@ -13,6 +13,7 @@ from cdckit.model.errors import Disconnected, SourceError
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql_server.connection import ask
 from cdckit.sources.mysql_server.snapshot import Interrupted, read_tables, rows, tables
+from cdckit.sources.mysql_server.snapshot.dictionary import routines
 from tests.dump.conftest import server  # noqa: F401
 from tests.dump.test_on_servers import ODD_VALUES, decoded, fill, run  # noqa: F401
 from tests.live.killing import eventually
@@ -138,7 +139,9 @@ def test_odd_tables_under_odd_settings(server):
     expected = {"a`;%s": [(1, 2, b"\xff"), (2, 4, b"\xff")], "isam": [("a",), ("a",)], "nothing": []}
     assert {name: read for name, (_, read) in found.items()} == expected
     assert learnt[0].charsets["dumped"][0] == "utf8mb4"
-    assert {r.name.table: r.writes[0].table for r in learnt[0].routines} == {"isam": "nothing", "seen": "isam"}
+    with server.connect() as connection:
+        reach = {r.name.table: r.writes[0].table for r in routines(connection).routines if r.name.database == "dumped"}
+    assert reach == {"isam": "nothing", "seen": "isam"}
     with pytest.raises(SourceError, match="GRANT LOCK TABLES ON `dumped`"):
         take(server, grants="SELECT")
 

@@ -34,6 +34,7 @@ from cdckit.sources.mysql.facts import (
     statement_to_keep,
 )
 from cdckit.sources.mysql.history import History
+from cdckit.sources.mysql.merges import Merges
 from cdckit.store.segments import Segment
 
 _MICROS = 1_000_000
@@ -52,6 +53,7 @@ class Ledger:
         self._boundaries: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for logged in state.facts.statements:
             self._add_boundaries(logged)
+        self.merges = Merges(state.facts)
         self._sightings: dict[tuple[int, int], Sighting] = {}
         self._history: History | None = None
         self._routine: Routine | None = None  # of that history, while one file is read
@@ -110,10 +112,15 @@ class Ledger:
             self._selected[shape] = self.selection.takes(self.table_of(shape))
         return self._selected[shape] and self.shapes[shape].table not in self.state.facts.rowless
 
+    @property
+    def passes_over(self) -> bool:
+        return bool(self.state.facts.rowless or self.merges)
+
     def pass_over(self, shape: int, first: int, last: int) -> None:
         """Rows logged for a table that keeps none go to those beneath a MERGE, or it has become an ordinary one."""
         facts, table = self.state.facts, self.shapes[shape].table
-        if table in facts.rowless and (self._selected[shape] or any(each.name == table for each in facts.routines)):
+        matters = table in facts.rowless and (table in facts.merges or self.selection.takes(str(table)))
+        if matters or self.merges.holds(table, first):
             self._note_write(st.Write((table,)), first)
             self._note_write(st.Write((table,)), last)
 
@@ -122,7 +129,7 @@ class Ledger:
         if not run or bisect_right(self._snapshots, run.last) < bisect_right(self._snapshots, seq):
             run = self._writes[write] = LoggedWrites(seq, seq, write.tables, write.mentions)
             self.state.facts.writes.append(run)
-        run.last = seq
+        run.first, run.last = min(run.first, seq), max(run.last, seq)
 
     def record(self, query: Query | None, txn: np.void, step: int, prefixes: Sequence[str]) -> None:
         """Take in a statement or, with None, an incident."""
@@ -137,11 +144,13 @@ class Ledger:
             logged = LoggedStatement(seq, int(txn["ts"]), txn_id, sql, query.session, query.took_effect, query.failed)
             facts.statements.append(logged)
             self._add_boundaries(logged)
+            self.merges.take(logged)
             self._writes, self._history = {}, None
 
     def add_snapshot(self, snapshot: DumpedShape) -> None:
         self.state.facts.snapshots.append(snapshot)
         insort(self._snapshots, snapshot.seq)
+        self.merges.take(snapshot)
         self._history = None
 
     def _add_boundaries(self, logged: LoggedStatement) -> None:
@@ -178,7 +187,8 @@ class Ledger:
             shape, stored = self.shapes[note.shape], fields_for(self.state.layouts[note.layout].names)
             garbled = tuple(position for position, fields in enumerate(stored) if fields.verbatim in segment.fields)
             changed = tuple(position for position, fields in enumerate(stored) if fields.old in segment.fields)
-            traits = changed, "delete" in segment.ops, segment.cascading
+            mariadb = self.state.shapes[note.shape][1]
+            traits = changed, "delete" in segment.ops, segment.cascading, segment.lacking if mariadb else ()
             sighting = Sighting(segment.first, shape.table, shape, note.not_in_before, garbled, segment.last, *traits)
             yield (note.shape, segment.first), sighting
 

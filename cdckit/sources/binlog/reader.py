@@ -2,6 +2,7 @@
 
 import re
 import struct
+from bisect import bisect_right
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -91,6 +92,7 @@ class Reader:
             self._reading.clock = max(self._reading.clock, clock)
             self._scanner.restart(0 if anew else self._reading.clock, 0 if log.format.relay else self._file.opened)
             self._open, self._unfinished = _Open(), []
+            self._shapes_by_id.clear()  # a server gives a table a new id each time that it opens it
         self._log, self._ended = log, False
         return max(0 if anew else self._reading.end, log.first_event + log.shift)
 
@@ -121,17 +123,21 @@ class Reader:
         scanned = self._scanner.scan(block)
         txns, notes = scanned.txns, self._notes_that_matter(scanned)
         txns["commit"] += file_commit(self._log.number, 0)
-        entries, owners = self._entries(block, scanned)
+        shapes = self._shapes(block, scanned)
+        entries, owners = self._entries(scanned.rows, shapes)
         # Plain committed transactions go on in bulk. The first may have begun in an earlier block.
         unusual = np.flatnonzero(txns["outcome"] != scan.COMMITTED).tolist()
         singled = sorted({0, len(txns), *notes, *unusual})
-        done = 0
+        done = passed = 0
         starts, stops = owners.searchsorted(singled).tolist(), owners.searchsorted(singled, "right").tolist()
         for index, start, stop in zip(singled, starts, stops, strict=True):
             if start > done:
                 self._deliver(Parcel(block.data, entries[done:start]), txns, owners[done:start])
             if stop > start:
                 self._open.rows.add(Parcel(block.data, entries[start:stop]))
+            if index in notes or index == len(txns):  # DDL may make a MERGE table
+                since, passed = passed, bisect_right(scanned.rows["txn"], index, passed)
+                self._pass_over(scanned.rows[since:passed], shapes)
             for step, event, kind in notes.get(index, ()):
                 try:
                     self._note(block, step, event, kind)
@@ -152,8 +158,8 @@ class Reader:
             by_txn.setdefault(txn, []).append(tuple(note))
         return by_txn
 
-    def _entries(self, block: Block, scanned: Scanned) -> tuple[Records, Ints]:
-        """The rows events of the selected tables, and the transaction of each."""
+    def _shapes(self, block: Block, scanned: Scanned) -> list[int]:
+        """The ledger's number for each of the block's table maps."""
         rows, shapes = scanned.rows, []
         for index, (table_id, event) in enumerate(scanned.maps.tolist()):
             if event >= 0:
@@ -162,6 +168,10 @@ class Reader:
             elif table_id not in self._shapes_by_id and not (self._log.format.relay or self._log.shift):
                 raise Damage("a rows event has no table map", rows["start"][rows["map"] == index][0])
             shapes.append(self._shapes_by_id.get(table_id, _SKIPPED))
+        return shapes
+
+    def _entries(self, rows: Records, shapes: list[int]) -> tuple[Records, Ints]:
+        """The rows events of the selected tables, and the transaction of each."""
         entries = np.empty(len(rows), ENTRY)
         entries["shape"] = np.array([*shapes, TEXT])[rows["map"]]
         for name in ("step", "type", "flags", "body", "stop", "start"):
@@ -171,14 +181,17 @@ class Reader:
         selected = np.array([*(shape >= 0 and self._ledger.selects(shape) for shape in shapes), False])[rows["map"]]
         removing = np.unique(entries["shape"][~selected & may_cascade(entries) & (entries["shape"] >= 0)])
         self._file.removals.update(map(self._ledger.table_of, removing.tolist()))
-        for shape in (shape for shape in set(shapes) if shape >= 0 and self._ledger.state.facts.rowless):
-            if len(starts := entries["start"][entries["shape"] == shape]):
-                commits = starts[[0, -1]] + file_commit(self._log.number, 1)  # after the transaction before
-                self._ledger.pass_over(shape, *map(seq_of, commits.tolist()))
         # A statement's text shows values, so it goes where the rows after it go.
         followed = np.append(selected[1:], False)
         wanted = np.flatnonzero(selected | ((entries["shape"] == TEXT) & followed))
         return entries.take(wanted), rows["txn"].take(wanted)
+
+    def _pass_over(self, rows: Records, shapes: list[int]) -> None:
+        for index in np.unique(rows["map"]).tolist() if self._ledger.passes_over and len(rows) else ():
+            if index >= 0 and shapes[index] >= 0:
+                starts = rows["start"][rows["map"] == index]
+                commits = starts[[0, -1]] + file_commit(self._log.number, 1)  # after the transaction before
+                self._ledger.pass_over(shapes[index], *map(seq_of, commits.tolist()))
 
     def _deliver(self, parcel: Parcel, txns: Records, owners: Ints | int) -> None:
         self._sink.add(self._not_yet_stored(parcel.stamped(txns, owners)))

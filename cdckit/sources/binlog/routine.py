@@ -50,7 +50,7 @@ def _outline(facts: Facts, blind: Sequence[Blind], end: int) -> object:
     """Tables that are left out are hidden up to the log's end, wherever that is."""
     return (
         [len(listed) for listed in (facts.statements, facts.incidents, facts.snapshots, facts.given, facts.routines)],
-        (frozenset(facts.hidden_triggers), frozenset(facts.rowless)),
+        (facts.insight, frozenset(facts.rowless)),
         [writes.last for writes in facts.writes],
         [(each.seq, NEVER if each.hides and each.until == end else each.until, each.removals) for each in blind],
     )
@@ -59,6 +59,7 @@ def _outline(facts: Facts, blind: Sequence[Blind], end: int) -> object:
 def _traits(sighting: Sighting) -> Iterator[Hashable]:
     """Whatever the history asks of a sighting, but for its extent."""
     yield from (("garbled", position) for position in sighting.garbled)
+    yield from (("lacking", position) for position in sighting.lacking)
     for removes in {False, sighting.removes}:
         yield from (("rows", removes), ("deletes" if sighting.deletes else "rows", removes))
         yield from (("changed", position, removes) for position in sighting.changed)

@@ -116,6 +116,7 @@ class State:
     exact_clock: bool = False
     gtids: GtidSet = field(default_factory=GtidSet)  # all that the server had logged where the last file's reading ends
     contact: Contact | None = None
+    witnesses: list[str] = field(default_factory=list)  # by which a server without a UUID is known again
 
     def runs(self) -> Iterator[list[int]]:
         """The numbers of the files, in unbroken runs."""

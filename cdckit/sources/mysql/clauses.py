@@ -6,7 +6,7 @@
 from dataclasses import dataclass
 from typing import Literal as OneOf
 
-from cdckit.sources.mysql.definitions import DataType, ForeignKey, Index
+from cdckit.sources.mysql.definitions import DataType, ForeignKey, Index, TableName
 from cdckit.sources.mysql.values import Literal
 
 Default = Literal | OneOf["computed"] | None  # None where there is no DEFAULT
@@ -124,6 +124,7 @@ class MoveRows:
     """Brings in or removes rows without logging them."""
 
     cause: str
+    merged: tuple[TableName, ...] = ()  # a MERGE table's UNION
 
 
 Clause = (

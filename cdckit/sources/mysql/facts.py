@@ -125,6 +125,17 @@ class DumpedShape:
         return None
 
 
+@dataclass(frozen=True, slots=True)
+class Insight:
+    """How much of a server's triggers, views and routines the account may read."""
+
+    databases: frozenset[str]  # those whose triggers it sees, or "*"
+    bodies: bool  # of every view and routine
+
+    def sees_triggers(self, database: str) -> bool:
+        return not self.databases.isdisjoint(("*", database))
+
+
 @dataclass
 class Facts:
     statements: list[LoggedStatement] = field(default_factory=list)
@@ -134,8 +145,9 @@ class Facts:
     given: list[GivenTable] = field(default_factory=list)  # newest first
     routines: list[Routine] = field(default_factory=list)  # from schemas and dumps, as are the character sets
     charsets: dict[str, Charset] = field(default_factory=dict)  # by database
-    hidden_triggers: set[str] = field(default_factory=set)  # databases whose triggers a live capture may not see
+    insight: Insight | None = None  # of a live capture
     rowless: set[TableName] = field(default_factory=set)  # sequences, and tables that keep no rows of their own
+    merges: set[TableName] = field(default_factory=set)  # that a server has listed as MERGE tables, now or before
 
     def learn(self, schema: Schema) -> None:
         self.routines = list(dict.fromkeys([*self.routines, *schema.routines]))
@@ -166,6 +178,7 @@ class Sighting:
     changed: tuple[int, ...] = ()  # columns that some update changed
     deletes: bool = False
     removes: bool = False  # some update or delete may have set off cascades that are not logged
+    lacking: tuple[int, ...] = ()  # columns that some of MariaDB's after-images leave out
 
 
 @dataclass(frozen=True, slots=True)

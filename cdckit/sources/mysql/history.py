@@ -144,7 +144,8 @@ class History:
             for cause, remedy in _why_shape_is_unknown(phase, self._placer.known.get(phase, _NOTHING))
         ]
         for phase in lineage.phases:
-            lineage.blind += _unsure_members(phase, self._placer.known.get(phase, _NOTHING).table)
+            table = self._placer.known.get(phase, _NOTHING).table
+            lineage.blind += [*_unsure_members(phase, table), *_stale_virtual_columns(phase, table)]
         starts = [phase for phase in lineage.phases if self._versions[phase].begins_empty]
         for phase in (phase for phase in starts if phase.kind == "snapshot"):
             if phase.from_dump:
@@ -287,6 +288,15 @@ def _unsure_members(phase: Phase, table: TableDefinition) -> Iterator[Blind]:
         if column.type.unsure:
             cause = f"a `?` in a member of {column.name} may stand for a character that the server does not print"
             yield from (Blind(s.seq, s.last, cause, _FULL_METADATA) for s in phase.sightings if position in s.garbled)
+
+
+def _stale_virtual_columns(phase: Phase, table: TableDefinition) -> Iterator[Blind]:
+    """MariaDB leaves one out of a MINIMAL image even if its value has changed."""
+    for position, column in enumerate(table.columns):
+        if column.virtual:
+            cause = f"MariaDB left the virtual column {column.name} out of its row images"
+            remedy = "Set binlog_row_image=FULL on the server, and capture the server or a new dump."
+            yield from (Blind(s.seq, s.last, cause, remedy) for s in phase.sightings if position in s.lacking)
 
 
 def _why_shape_is_unknown(phase: Phase, known: Known) -> Iterator[tuple[str, str]]:

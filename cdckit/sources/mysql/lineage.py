@@ -10,6 +10,7 @@ from cdckit.sources.mysql.charsets import charset_of_collation
 from cdckit.sources.mysql.declarations import Charset
 from cdckit.sources.mysql.definitions import TableName
 from cdckit.sources.mysql.facts import Blind, DumpedShape, Facts, LoggedStatement, LoggedWrites, RowShape, Sighting
+from cdckit.sources.mysql.merges import Merges, beneath
 
 _UNKNOWN_CHARSET: Charset = (None, None)
 
@@ -59,7 +60,7 @@ class Tracer:
         self._freed: dict[TableName | str, int] = {}  # when a name, or every name in a database, was last free
         self._charsets: dict[str, Charset] = {}
         self._given_charsets = facts.charsets
-        self._hidden_triggers, self._rowless = facts.hidden_triggers, facts.rowless
+        self._insight, self._merges = facts.insight, Merges(facts)
         self._routines: dict[TableName, set[TableName]] = defaultdict(set)
         for routine in facts.routines:
             self._define(routine)
@@ -146,7 +147,8 @@ class Tracer:
             del self._alive[old]
             self._drop(new, logged)
             self._alive[new], self._freed[old] = lineage, logged.seq
-            self._routines[new] |= self._routines[old]
+            if old in self._routines:
+                self._routines[new] |= self._routines[old]
             self._advance(lineage, Phase(logged.seq, new, "rename", logged))
 
     def _define(self, routine: st.Routine) -> None:
@@ -174,8 +176,11 @@ class Tracer:
                 for old, new in statement.pairs:
                     self._rename(fold(old), fold(new), logged)
             case st.Truncate():
+                if self._merges.holds(statement.name, logged.seq):
+                    self._written(logged.seq, logged.seq, [statement.name], ())
                 self._advance(self.find(statement.name), Phase(logged.seq, fold(statement.name), "truncate", logged))
             case st.AlterTable():
+                self._merge(statement, logged.seq)
                 self._advance(self.find(statement.name), Phase(logged.seq, fold(statement.name), "alter", logged))
                 self._rename(fold(statement.name), fold(statement.new_name or statement.name), logged)
                 cause = "it traded rows with a partition of another table, which the log does not list"
@@ -208,25 +213,42 @@ class Tracer:
         like = statement.like and self.find(statement.like).phases[-1]
         self._drop(name, logged)
         self._begin(Phase(logged.seq, name, "create", logged)).like = like or None
+        self._merge(statement, logged.seq)
         if statement.from_select:
             self._written(logged.seq, logged.seq, [name], statement.mentions)
 
+    def _merge(self, statement: st.CreateTable | st.AlterTable, seq: int) -> None:
+        if tables := beneath(statement):
+            self._define(st.Routine(statement.name, tables))
+        elif isinstance(statement, st.CreateTable) and statement.like and self._merges.holds(statement.name, seq):
+            self._define(st.Routine(statement.name, tuple(self._routines.get(self.fold(statement.like), ()))))
+
     def _written(self, first: int, last: int, tables: Iterable[TableName], mentions: Iterable[TableName]) -> None:
         targets = set(map(self.fold, tables))
-        reached, pending = set(targets), [*targets, *map(self.fold, mentions)]
+        called = set(map(self.fold, mentions))
+        reached, pending = set(targets), [*targets, *called]
         while pending:
             further = self._routines.get(pending.pop(), set()) - reached
             reached |= further
             pending += further
         cause = "it was written by a statement that the log holds as text, not as rows"
         blind = Blind(first, last, cause, "Set binlog_format=ROW on the server, and capture a new dump.", cascades=True)
-        hiding = self._hidden_triggers & {name.database for name in targets or mentions if not self._was_created(name)}
-        if targets & self._rowless:
-            blind, hiding = replace(blind, cause="a MERGE table that may lie over it was written to", remedy=""), set()
+        merged = bool(targets) and all(self._merges.holds(name, first) for name in targets)
+        if merged:
+            blind = replace(blind, cause="a MERGE table that may lie over it was written to", remedy="")
+        anywhere = not merged and self._may_go_unseen(reached, called)
         cause = "a statement that the log holds as text may have reached it, by a trigger that the account cannot see"
-        for name in sorted(reached | {name for name in self._alive if name.database in hiding}):
+        for name in sorted(reached.union(self._alive) if anywhere else reached):
             if name in targets or name in self._alive:
                 self.find(name).blind.append(blind if name in reached else replace(blind, cause=cause))
+
+    def _may_go_unseen(self, reached: set[TableName], called: set[TableName]) -> bool:
+        """A trigger or routine that the account cannot read may write to a table of any database."""
+        if not (insight := self._insight):
+            return False
+        if not insight.bodies and (not reached or any(name in self._routines for name in reached | called)):
+            return bool(reached or called)
+        return not all(insight.sees_triggers(name.database) or self._was_created(name) for name in reached)
 
     def _was_created(self, name: TableName) -> bool:
         """Where the log reaches, which then has its triggers too."""

@@ -35,8 +35,12 @@ def accept_option(tokens: Tokens) -> list[Clause] | None:
         return [SetVersioning(True)]
     if tokens.accept("UNION"):
         tokens.accept("=")
-        tokens.group()
-        return [MoveRows("the tables that it merges were changed")]
+        tokens.expect("(")
+        merged = []
+        while not tokens.accept(")"):
+            merged.append(tokens.table_name())
+            tokens.accept(",")
+        return [MoveRows("the tables that it merges were changed", tuple(merged))]
     if tokens.key in _OPTIONS or (tokens.peek().is_name and tokens.peek(1).key == "="):
         tokens.take()
     elif not (

@@ -2,13 +2,13 @@
 
 import glob
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from cdckit.model.errors import BadQuery
+from cdckit.model.errors import BadQuery, Disconnected
 from cdckit.model.points import OFFSET_BITS, FileOffset, Instant, Point, Transactions, parse_point, split_id
 from cdckit.model.selection import Selection
 from cdckit.model.summary import some_of
@@ -31,16 +31,20 @@ __all__ = ["capture", "counterpart", "doctor", "server_tables"]
 
 EARLIEST = "earliest"
 
+_MOST_WITNESSES = 20
+
 
 def capture(session: Session, address: Address) -> None:
     options = replace(session.options, selection=selection_of(address, session.options.selection))
     with ExitStack() as cleanup:
-        server = cleanup.enter_context(closing(Server(address)))
+        cleanup.enter_context(_quiet_after_stop(session))
+        server = cleanup.enter_context(closing(Server(address, session.check)))
         first = None if options.since is None else _first_file(session, server, options.since)
         tables = server.tables(options.selection)
         refuse_partial_log(server, tables)
         joined = join(session, server, tables)
-        learn_limits(server, joined.state.facts, ())
+        learn_limits(server, joined.state.facts)
+        joined.state.witnesses = server.witnesses()[:_MOST_WITNESSES]
         recorder = Recorder(session.writer, joined.source, joined.state, server.dialect, options, session.summary)
         session.writer.coming.update(map(recorder.ledger.full_name, tables))
         session.connected()
@@ -58,6 +62,16 @@ def capture(session: Session, address: Address) -> None:
             (session.announce if session.follow else session.summary.notes.append)(entry.news)
         _catch_up(session, stream, first)
         _keep_current(session, stream, refresher, recorder)
+
+
+@contextmanager
+def _quiet_after_stop(session: Session) -> Iterator[None]:
+    """A stop hangs up on a server that does not answer, which is no failure to report."""
+    try:
+        yield
+    except Disconnected:
+        session.check()
+        raise
 
 
 def selection_of(address: Address, selection: Selection) -> Selection:

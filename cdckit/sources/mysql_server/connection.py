@@ -2,12 +2,15 @@
 
 import re
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 import pymysql
 from pymysql import Connection
+from pymysql.constants import COMMAND, CR
 
 from cdckit.model.errors import Disconnected, SourceError
 from cdckit.model.points import file_commit
@@ -76,6 +79,24 @@ def connect(address: Address, **options: Any) -> Connection:
     finally:
         connection.password = b""
     raise failure  # out here it has no context, whose frames would hold the password
+
+
+def mind_stops(connection: Connection, check: Callable[[], None]) -> Connection:
+    """Call `check` each second that an answer is awaited. Only for statements that have one result."""
+    driver: Any = connection
+
+    def patient_query(sql: str) -> None:
+        driver._execute_command(COMMAND.COM_QUERY, sql.encode(errors="surrogateescape"))
+        deadline = time.monotonic() + _SILENCE_SECONDS
+        while not wait([driver._sock], 1):
+            check()
+            if time.monotonic() > deadline:
+                driver._force_close()
+                raise pymysql.OperationalError(CR.CR_SERVER_LOST, f"no answer has come for {_SILENCE_SECONDS} s")
+        driver._read_query_result()
+
+    driver.query = patient_query
+    return connection
 
 
 @contextmanager

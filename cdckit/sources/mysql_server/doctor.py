@@ -25,7 +25,7 @@ from cdckit.sources.mysql_server.connection import (
     server_session,
     status_statement,
 )
-from cdckit.sources.mysql_server.limits import hiding_triggers
+from cdckit.sources.mysql_server.limits import insight_from
 from cdckit.sources.mysql_server.settings import Settings
 from cdckit.sources.mysql_server.snapshot.dictionary import list_tables, within
 from cdckit.sources.mysql_server.snapshot.watchdog import touch
@@ -173,11 +173,12 @@ class _Examination:
         found = "granted" if not lacking else "not needed" if good else "missing"
         fix = self._grant("LOCK TABLES", lacking)
         yield _check("LOCK TABLES", good, found, harm, fix, Status.FAILED if needed else Status.WARNING)
-        lacking = sorted(hiding_triggers(ask(self._connection, "SHOW GRANTS"), self._databases))
-        good = not lacking or self._settings["binlog_format"] == "ROW"
-        found = "granted" if not lacking else "not needed while every session logs rows" if good else "missing"
-        harm = "a write logged as a statement may have fired a trigger, so its whole database is read again"
-        yield _check("TRIGGER", good, found, harm, self._grant("TRIGGER", lacking), Status.WARNING)
+        insight = insight_from(ask(self._connection, "SHOW GRANTS"))
+        granted = insight.bodies and insight.sees_triggers("*")
+        good = granted or self._settings["binlog_format"] == "ROW"
+        found = "granted" if granted else "not needed while every session logs rows" if good else "missing"
+        harm = "a write logged as a statement may have fired a trigger in any database, so every table is read again"
+        yield _check("TRIGGER", good, found, harm, self._grant("SELECT, SHOW VIEW, TRIGGER"), Status.WARNING)
 
     def _ask_for_log(self) -> None:
         """Under server id 0, which disturbs no replica. Any answer but a refusal will do."""

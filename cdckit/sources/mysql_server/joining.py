@@ -77,7 +77,8 @@ def on_same_server(source: Source, state: State, server: Server, files: dict[int
         head = server.head(min(files))
         # A log that was reset, or another server's, has not got the transactions that we have.
         later = head.log.format.time * 1_000_000 >= ours[last].opened and not state.gtids - head.earlier
-        if certain or (later and head.log.format.server_id == server_id_of(source, state)):
+        alike = later and head.log.format.server_id == server_id_of(source, state)
+        if certain or (alike and (not state.witnesses or set(state.witnesses).intersection(server.witnesses()))):
             if head.log.number == last + 1 and ours[last].closed:
                 return Entry(head.log.number)
             if later and state.gtids and not head.earlier - state.gtids and go_by_gtids(state, server):

@@ -1,18 +1,18 @@
 """Find out what a server's log will not show, so that it is refused or doubted, and never passed over."""
 
 import re
-from collections.abc import Collection
 
 from cdckit.model.errors import SourceError
 from cdckit.sources.dump.reader import ENGINES_WITHOUT_ROWS
 from cdckit.sources.mysql.definitions import TableName
-from cdckit.sources.mysql.facts import Facts
+from cdckit.sources.mysql.facts import Facts, Insight
+from cdckit.sources.mysql.merges import MERGE
 from cdckit.sources.mysql.statements import Routine
-from cdckit.sources.mysql_server.connection import DENIED, Rows, error_code, quoted
+from cdckit.sources.mysql_server.connection import DENIED, Rows, error_code
 from cdckit.sources.mysql_server.server import Server
+from cdckit.sources.mysql_server.snapshot.dictionary import SYSTEM_DATABASES
 
-_MERGE = "mrg_myisam"
-_SEES_TRIGGERS = re.compile(r"GRANT (?:ALL PRIVILEGES|[A-Z_, ]*\bTRIGGER\b[A-Z_, ]*) ON (\*|`.+`)\.\* TO ")
+_GRANT = re.compile(r"GRANT ([A-Z_, ]+) ON (?:\*|`(.+)`)\.\* TO ")
 
 
 def refuse_partial_log(server: Server, tables: set[TableName]) -> None:
@@ -38,15 +38,19 @@ def _replicates(server: Server, word: str) -> bool:
         raise
 
 
-def hiding_triggers(grants: Rows, databases: Collection[str]) -> set[str]:
-    granted = {match[1].replace("\\", "") for (grant,) in grants if (match := _SEES_TRIGGERS.match(grant))}
-    return {database for database in databases if granted.isdisjoint(("*", quoted(database)))}
+def insight_from(grants: Rows) -> Insight:
+    def scopes(privilege: str) -> set[str]:
+        matches = filter(None, (_GRANT.match(grant) for (grant,) in grants))
+        found = (match[2] or "*" for match in matches if {privilege, "ALL PRIVILEGES"} & set(match[1].split(", ")))
+        return {database.replace("\\", "").replace("``", "`") for database in found}
+
+    # The server's own databases take no triggers, and managed services write to them by statement.
+    return Insight(frozenset({*scopes("TRIGGER"), *SYSTEM_DATABASES}), "*" in scopes("SELECT") & scopes("SHOW VIEW"))
 
 
-def learn_limits(server: Server, facts: Facts, databases: Collection[str]) -> None:
-    """`databases` are those whose triggers a snapshot is about to ask for."""
-    facts.hidden_triggers -= set(databases)
-    facts.hidden_triggers |= hiding_triggers(server.ask("SHOW GRANTS"), databases)
+def learn_limits(server: Server, facts: Facts) -> None:
+    facts.insight = insight_from(server.ask("SHOW GRANTS"))
+    facts.learn(server.routines())
     listed = server.ask(
         "SELECT TABLE_SCHEMA, TABLE_NAME, IF(TABLE_TYPE = 'SEQUENCE', '', LOWER(ENGINE)) "
         "FROM information_schema.TABLES "
@@ -55,5 +59,6 @@ def learn_limits(server: Server, facts: Facts, databases: Collection[str]) -> No
     engines = {TableName(database, table): engine for database, table, engine in sorted(listed)}
     beneath = tuple(name for name, engine in engines.items() if engine == "myisam")
     facts.rowless = {name for name, engine in engines.items() if engine != "myisam"}
-    merges = (Routine(name, beneath) for name, engine in engines.items() if engine == _MERGE)
-    facts.routines = list(dict.fromkeys([*facts.routines, *merges]))
+    merges = [name for name, engine in engines.items() if engine == MERGE]
+    facts.merges.update(merges)
+    facts.routines = list(dict.fromkeys([*facts.routines, *(Routine(name, beneath) for name in merges)]))

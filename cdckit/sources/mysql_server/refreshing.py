@@ -56,7 +56,7 @@ class Refresher:
         """Read some of these tables, and return the positions at which they were read."""
         session, ledger, stream = self._session, self._ledger, self._stream
         left = names & self._server.tables(ledger.selection)
-        learn_limits(self._server, ledger.state.facts, {name.database for name in left})
+        learn_limits(self._server, ledger.state.facts)
         if unseen := self._unseen(names - left):
             remedy = "If they are there, grant it SELECT on them: `cdckit doctor URL` says how."
             session.summary.notes.append(

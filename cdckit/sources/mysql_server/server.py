@@ -1,7 +1,7 @@
 """What a server says of itself and of its log."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from cdckit.sources.binlog.logs import MAGIC, Log
 from cdckit.sources.binlog.state import Contact
 from cdckit.sources.live.address import Address
 from cdckit.sources.mysql.definitions import TableName
+from cdckit.sources.mysql.schema_file import Schema
 from cdckit.sources.mysql_server.connection import (
     LogPosition,
     Rows,
@@ -24,11 +25,13 @@ from cdckit.sources.mysql_server.connection import (
     connect,
     error_code,
     log_end,
+    mind_stops,
     reporting,
     server_session,
     status_statement,
 )
 from cdckit.sources.mysql_server.snapshot import list_tables
+from cdckit.sources.mysql_server.snapshot.dictionary import routines, within
 from cdckit.sources.mysql_server.wire import FIRST_OFFSET, Opening, Wire
 
 CANNOT_SEND = 1236
@@ -52,9 +55,10 @@ class Head(NamedTuple):
 
 
 class Server:
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self._connection = connect(address)
+    def __init__(self, address: Address, check: Callable[[], None] = lambda: None) -> None:
+        """`check` raises to give up waiting for a server that does not answer."""
+        self.address, self._check = address, check
+        self._connection = mind_stops(connect(address), check)
         self._heads: dict[int, Head] = {}
         try:
             with reporting(address):
@@ -81,7 +85,7 @@ class Server:
         return Contact(connection.unix_socket or f"{connection.host}:{connection.port}", uuid, int(server_id))
 
     def _connect_again(self) -> Connection:
-        connection = connect(self.address)
+        connection = mind_stops(connect(self.address), self._check)
         with reporting(self.address):
             if self._contact(connection) != self.contact:
                 connection.close()
@@ -108,6 +112,25 @@ class Server:
     def tables(self, selection: Selection) -> set[TableName]:
         with reporting(self.address):
             return set(list_tables(self._connection, self.address, lambda name: selection.takes(str(name))))
+
+    def routines(self) -> Schema:
+        with reporting(self.address):
+            return routines(self._connection)
+
+    def witnesses(self) -> list[str]:
+        """What tells a MariaDB from another once its files are purged: when it started and its tables were made."""
+        if not self.dialect.mariadb:
+            return []
+        started = self.ask(
+            "SELECT CONCAT_WS(' ', @@hostname, @@port, UNIX_TIMESTAMP() - VARIABLE_VALUE) "
+            "FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'UPTIME'"
+        )
+        made = self.ask(
+            "SELECT CONCAT_WS(' ', @@datadir, TABLE_SCHEMA, TABLE_NAME, CREATE_TIME) FROM information_schema.TABLES "
+            f"WHERE CREATE_TIME IS NOT NULL AND {within('TABLE_SCHEMA', self.address, self._connection)} "
+            "ORDER BY CREATE_TIME"
+        )
+        return [witness for (witness,) in started + made]
 
     def applied(self) -> GtidSet:
         """The transactions that its tables reflect, whether or not its own log has them."""
@@ -145,6 +168,8 @@ class Server:
                         if wire.position.number != number:
                             return
                         yield item
+                    else:
+                        self._check()
             except Damage as damage:
                 raise self.damaged(damage, wire.position.number) from damage
 

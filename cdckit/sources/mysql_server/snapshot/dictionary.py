@@ -21,14 +21,13 @@ Wanted = Callable[[TableName], bool]
 
 SYSTEM_DATABASES = ("mysql", "sys", "information_schema", "performance_schema")
 
-_SCHEMA_COLUMNS = ("SCHEMA_NAME", "TRIGGER_SCHEMA", "TABLE_SCHEMA", "ROUTINE_SCHEMA")
 _ROUTINES = (
     "SELECT 'CREATE TRIGGER t BEFORE INSERT ON ', EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE, "
-    "CONCAT(' FOR EACH ROW ', ACTION_STATEMENT) FROM information_schema.TRIGGERS WHERE {TRIGGER_SCHEMA}",
+    "CONCAT(' FOR EACH ROW ', ACTION_STATEMENT) FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA",
     "SELECT 'CREATE VIEW ', TABLE_SCHEMA, TABLE_NAME, CONCAT(' AS ', VIEW_DEFINITION) "
-    "FROM information_schema.VIEWS WHERE {TABLE_SCHEMA}",
+    "FROM information_schema.VIEWS WHERE TABLE_SCHEMA",
     "SELECT CONCAT('CREATE ', ROUTINE_TYPE, ' '), ROUTINE_SCHEMA, ROUTINE_NAME, CONCAT('() ', ROUTINE_DEFINITION) "
-    "FROM information_schema.ROUTINES WHERE {ROUTINE_SCHEMA}",
+    "FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA",
 )
 
 
@@ -102,15 +101,20 @@ def parents_first(connection: Connection, address: Address, tables: dict[TableNa
 
 
 def surroundings(connection: Connection, address: Address) -> Schema:
-    """The databases' character sets, and whichever triggers, views and routines the account may read."""
-    schema, server = Schema(server_session(connection)), server_session(connection)
-    conditions = {column: within(column, address, connection) for column in _SCHEMA_COLUMNS}
+    """The databases' character sets."""
+    schema, condition = Schema(server_session(connection)), within("SCHEMA_NAME", address, connection)
     columns = "SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME"
-    listed = ask(connection, f"SELECT {columns} FROM information_schema.SCHEMATA WHERE {conditions['SCHEMA_NAME']}")
+    listed = ask(connection, f"SELECT {columns} FROM information_schema.SCHEMATA WHERE {condition}")
     for database, charset, collation in listed:
         schema.run(f"CREATE DATABASE {quoted(database)} CHARACTER SET {charset} COLLATE {collation}")
+    return schema
+
+
+def routines(connection: Connection) -> Schema:
+    """Whichever triggers, views and routines the account may read. Those of one database may write to another."""
+    schema, server = Schema(server_session(connection)), server_session(connection)
     for question in _ROUTINES:
-        for opening, database, name, body in ask(connection, question.format_map(conditions)):
+        for opening, database, name, body in ask(connection, f"{question} NOT IN {SYSTEM_DATABASES}"):
             schema.session = replace(server, database=database)
             with suppress(ParseError):
                 schema.run(f"{opening}{quoted(TableName(database, name))}{body or ''}")

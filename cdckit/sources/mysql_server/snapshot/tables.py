@@ -24,6 +24,7 @@ from cdckit.sources.mysql_server.connection import (
     connect,
     error_code,
     log_end,
+    mind_stops,
     quoted,
     reporting,
     server_session,
@@ -71,10 +72,10 @@ def read_tables(
     while not stopping():
         try:
             with reporting(address), ExitStack() as cleanup:
-                attempt = _Attempt(address, lambda name: name not in done and wanted(name), cleanup)
+                attempt = _Attempt(address, lambda name: name not in done and wanted(name), stopping, cleanup)
                 if progress < 0:
                     finished(surroundings(attempt.holder, address))
-                yield from attempt.read(done, stopping, alone=alone)
+                yield from attempt.read(done, alone=alone)
                 return
         except Interrupted as obstacle:
             if progress != len(done):
@@ -96,15 +97,20 @@ class _Attempt:
     has it. So no DDL falls between the position and the read: InnoDB would not notice a rename or an instant ALTER.
     """
 
-    def __init__(self, address: Address, wanted: Wanted, cleanup: ExitStack) -> None:
-        self._address, self._wanted = address, wanted
+    def __init__(self, address: Address, wanted: Wanted, stopping: Callable[[], bool], cleanup: ExitStack) -> None:
+        self._address, self._wanted, self._stopping = address, wanted, stopping
         self.alone = False  # each table needs a position of its own
         self._unread = False  # the reader has rows on their way
         self._obstacle = ""
         self.holder, self._reader, watcher = (cleanup.enter_context(self._connect()) for _ in range(3))
         log_end(self.holder)  # refuses a server with no log
-        self._watchdog = Watchdog(watcher, self.holder, self._reader)
+        self._watchdog = Watchdog(mind_stops(watcher, self._check), self.holder, self._reader)
         cleanup.callback(self._watchdog.close)
+
+    def _check(self) -> None:
+        """The watchdog then hangs up the other sessions, which wait for the same server."""
+        if self._stopping():
+            raise ConnectionAbortedError("the snapshot was stopped")
 
     def _connect(self) -> "closing[Connection]":
         connection = connect(self._address, client_flag=CLIENT.MULTI_STATEMENTS)
@@ -112,12 +118,12 @@ class _Attempt:
         ask_all(connection, f"{_SETTINGS}, {unlimited} = 0", "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         return closing(connection)
 
-    def read(self, done: set[TableName], stopping: Callable[[], bool], *, alone: bool) -> Iterator[SnapshotTable]:
+    def read(self, done: set[TableName], *, alone: bool) -> Iterator[SnapshotTable]:
         self.alone = alone
         try:
             pending, listed_again = list_tables(self.holder, self._address, self._wanted), False
             pending = parents_first(self.holder, self._address, pending) if len(pending) > 1 else pending
-            while pending and not stopping():
+            while pending and not self._stopping():
                 shared = [] if self.alone else [name for name, engine in pending.items() if engine == "innodb"]
                 group = self._hold(shared[:_LARGEST_GROUP] or [next(iter(pending))])
                 if not (position := self._pin(group)):
