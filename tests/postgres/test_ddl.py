@@ -120,7 +120,6 @@ def test_savepoints_take_their_ddl_with_them(db, captured):
 @pytest.mark.parametrize(
     "statement",
     [
-        "ALTER TABLE t SET UNLOGGED",
         'ALTER TABLE t ADD a int; alter table if exists only public."t" add b int, set  unlogged',
         "DO $$ BEGIN EXECUTE format('ALTER TABLE %I SET UNLOGGED', 't'); END $$",
     ],
@@ -251,8 +250,13 @@ def test_without_triggers_no_commit_passes_an_unseen_rewrite(bare, store, monkey
         eventually(lambda: following.error or store.table("u").as_of().fetchall())
         with pytest.raises(cdckit.IncompleteHistory, match="altered"):
             store.table("t").as_of()
+    [(position,)] = store.sql("SELECT _position FROM changes('u')").fetchall()
+    ours = f"FROM pg_replication_slots WHERE database = '{bare.name}' AND NOT active"
+    eventually(lambda: bare.run(f"SELECT pg_drop_replication_slot(slot_name) {ours}"))
     store.capture(bare.url)
     assert_current(store, bare, "t", "u")
+    with pytest.raises(cdckit.IncompleteHistory):
+        store.table("t").as_of(position)
 
 
 def test_only_the_ddl_of_a_script_is_kept():

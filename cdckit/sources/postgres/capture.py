@@ -171,7 +171,7 @@ class Follower:
     def _commit(self, stream: Stream, *, caught_up: bool) -> None:
         """Where DDL can pass the stream by, the catalog is read first."""
         server, started = self._server, time.monotonic()
-        if server.yugabyte or not (self._ledger.state.triggered and server.has_triggers()):
+        if self._ledger.history.unwatched or not server.has_triggers():
             self._auditor.vouch(Survey.of(server))
         self._committed_at = started + _VOUCHING_SHARE * (time.monotonic() - started)
         self._ledger.commit()

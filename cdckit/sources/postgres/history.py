@@ -39,6 +39,11 @@ class History:
         self._bearers = {each.version.name: each for each in state.tables.values() if each.exists}
         self._names = {version.name for each in (*state.gone, *state.tables.values()) for version in each.versions}
 
+    @property
+    def unwatched(self) -> bool:
+        """DDL may pass the stream by. YugabyteDB does not send TRUNCATE."""
+        return self._yugabyte or not self.state.triggered
+
     def takes(self, table: Table) -> bool:
         selected = self.state.selection.takes(table.full_name)
         return selected and bool(table.published and table.columns) and not table.unfit
@@ -166,7 +171,7 @@ class History:
 
     def lose_log(self, seq: int, cause: str) -> None:
         for tracked in self.state.tables.values():
-            self._doubt(tracked, seq, cause, unseen_until=NEVER)
+            self._doubt(tracked, min(seq, tracked.vouched) if self.unwatched else seq, cause, unseen_until=NEVER)
             tracked.whole_since, tracked.vouched = None, NEVER
 
     def snapshot(self, table: Table, textual: frozenset[str], seq: int) -> None:

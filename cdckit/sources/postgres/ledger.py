@@ -212,7 +212,7 @@ class Ledger:
         if state.spans:
             state.spans[-1] = replace(state.spans[-1], end=end_of(state.position))
         source = writer.catalog.contents().sources.get(self.source.id, self.source)
-        source = state.describe(source, unwatched=self._server.yugabyte or not state.triggered)
+        source = state.describe(source, unwatched=self.history.unwatched)
         writer.commit(source, msgspec.json.encode(state), [*writer.segments(source.id), *self._added])
         summary.add(segment for segment in self._added if segment.table != TRANSACTIONS)
         self._added, self.committed = [], state.position

@@ -68,7 +68,8 @@ class State(Struct):
         unvouched = [
             Doubt(each.id, each.vouched, NEVER, _UNVOUCHED, "The next capture settles it.")
             for each in self.tables.values()
-            if unwatched and each.captured and not each.in_doubt and each.vouched // STEPS <= self.position
+            if unwatched and each.captured and each.vouched // STEPS <= self.position
+            if not any(doubt.start <= each.vouched and doubt.end == NEVER for doubt in each.doubts)
         ]
         return replace(
             source,
