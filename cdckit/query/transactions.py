@@ -1,5 +1,6 @@
 """SQL for the list of transactions."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from cdckit.model import changes as model
@@ -24,6 +25,8 @@ _TYPES = {
     **{"sql": "VARCHAR", "source": "VARCHAR"},
 }
 _LISTED = {model.BYTES: "BIGINT", model.THREAD: "BIGINT", model.BEGAN: "TIMESTAMPTZ"}
+_LABELS = (COMMIT, model.TXN_PREFIX, model.TXN_NUMBER, model.POSITION)
+_FILE_TYPES = {"file": "BIGINT", "name": "VARCHAR"}
 _PART_TYPES = {
     **{COMMIT: "BIGINT", "tick": "BIGINT", "turn": "BIGINT", TS: "TIMESTAMPTZ"},
     **dict.fromkeys(("txn", "position", "name", "text"), "VARCHAR"),
@@ -84,15 +87,27 @@ def _parts(view: View, source: Source, after: int, through: int) -> Iterator[str
         yield f"SELECT {own} FROM {view.scan(listed)} WHERE {span}"
     if texts:
         yield f"SELECT {unit}, {STEP} AS turn, {model.SQL} AS text FROM {view.scan(texts)} WHERE {span}"
-    for epoch in _epochs(view, source, after, through):
-        key = ", ".join(epoch.after()[column_id].value for column_id in epoch.version.key)
-        row = f"DISTINCT ({key}, 0)" if epoch.version.families and key else "*"  # a row's messages count once
+
+    def counted(rows: str, fields: frozenset[str], row: str, which: str) -> str:
         counts = ", ".join(f"count({row}) FILTER ({OP} = '{op}') AS {name}" for name, op in _COUNTS.items())
-        labels = unit if listed and not epoch.has("snapshot") else identified(epoch.fields)
-        yield (
-            f"SELECT {labels}, {quoting.text(epoch.version.name)} AS name, {counts} "
-            f"FROM {view.scan(epoch.segments)} WHERE {span} GROUP BY ALL"
+        return (
+            f"SELECT {identified(fields) if fields else unit}, {which}, {counts} FROM {rows} WHERE {span} GROUP BY ALL"
         )
+
+    alike: dict[frozenset[str], list[tuple[str, str]]] = defaultdict(list)  # one scan serves thousands of tables
+    for epoch in _epochs(view, source, after, through):
+        version, labels = epoch.version, frozenset(() if listed and not epoch.has("snapshot") else _LABELS)
+        if version.families and version.key:  # a row's messages count once
+            key = ", ".join(epoch.after()[column_id].value for column_id in version.key)
+            name = f"{quoting.text(version.name)} AS name"
+            yield counted(view.scan(epoch.segments), epoch.fields & labels, f"DISTINCT ({key}, 0)", name)
+        else:
+            for segment in epoch.segments:
+                alike[segment.fields & labels].append((view.catalog.locate(segment.path), version.name))
+    for fields, files in alike.items():
+        paths, names = zip(*files, strict=True)
+        by_file = counted(view.read(*paths), fields, "*", "file_index::BIGINT AS file")
+        yield f"SELECT * EXCLUDE (file) FROM ({by_file}) JOIN ({listing(_FILE_TYPES, enumerate(names))}) USING (file)"
 
 
 def _epochs(view: View, source: Source, after: int, through: int) -> Iterator[Epoch]:

@@ -3,6 +3,7 @@
 import gc
 import re
 from pathlib import Path
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -11,6 +12,7 @@ import cdckit
 from cdckit.demo import sample
 from cdckit.query.spark.frames import to_frame
 from cdckit.store.parquet import write_parquet
+from tests.feeds.test_random_feeds import FAMILIES, changefeed, history
 from tests.spark.comparing import assert_same, rows_of
 
 LOGS = sorted(sample("shop").glob("binlog.*"))
@@ -139,3 +141,11 @@ def test_an_engine_must_be_a_session(tmp_path):
     with pytest.raises(cdckit.BadQuery, match="Give a SparkSession"):
         cdckit.open(tmp_path / "new.cdc", engine="spark")
     assert not (tmp_path / "new.cdc").exists()
+
+
+def test_families_that_nothing_has_resolved_are_joined(spark, store, tmp_path):
+    lines = list(changefeed(list(history(Random(0), {9})), FAMILIES, diff=False))
+    (tmp_path / "feed.ndjson").write_text("\n".join([*lines, ""]))
+    store.capture(tmp_path / "feed.ndjson")
+    assert assert_same(*tables(store, spark, "t"), "as_of")
+    assert not list(store.path.glob("resolved/*"))
