@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
+from weakref import WeakKeyDictionary
 
 from cdckit.model.changes import ABSENT, CELLS, MOVED
 from cdckit.model.schema import Inherited, Version
@@ -16,8 +17,11 @@ from cdckit.query.positions import up_to
 from cdckit.query.resolving import markers_of
 from cdckit.query.state import keeps_its_key, state
 from cdckit.query.view import Life, View
+from cdckit.store.catalog import Contents
 
 _MOST_VERSIONS = 4  # each is one more join of the whole table
+
+_patterns: WeakKeyDictionary[Contents, dict[str, list[str]]] = WeakKeyDictionary()  # of cells, by the files scanned
 
 
 def joinable(view: View, life: Life, generation: Sequence[Version]) -> int:
@@ -95,11 +99,13 @@ def _joined(view: View, before: Rows | None, epoch: Epoch, cut: int) -> Rows:
 
 def _carried_together(view: View, epoch: Epoch) -> list[list[int]]:
     """The positions of the columns outside the key, grouped by the messages that carry them."""
-    patterns = view.fetch(f"SELECT DISTINCT {CELLS} FROM {view.scan(epoch.segments)}")
+    known, scan = _patterns.setdefault(view.contents, {}), view.scan(epoch.segments)
+    if scan not in known:
+        known[scan] = [cells for (cells,) in view.fetch(f"SELECT DISTINCT {CELLS} FROM {scan}")]
     groups = defaultdict(list)
     for position, column in enumerate(epoch.version.columns):
         if column.id not in epoch.version.key:
-            groups[tuple(cells[position] == chr(ABSENT) for (cells,) in patterns)].append(position)
+            groups[tuple(cells[position] == chr(ABSENT) for cells in known[scan])].append(position)
     return list(groups.values())
 
 
