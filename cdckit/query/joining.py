@@ -4,7 +4,7 @@ That costs a fraction of resolving every message, which only a table's changes n
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from weakref import WeakKeyDictionary
@@ -21,7 +21,7 @@ from cdckit.store.catalog import Contents
 
 _MOST_VERSIONS = 4  # each is one more join of the whole table
 
-_patterns: WeakKeyDictionary[Contents, dict[str, list[str]]] = WeakKeyDictionary()  # of cells, by the files scanned
+_patterns: WeakKeyDictionary[Contents, dict[str, list[tuple[int, str]]]] = WeakKeyDictionary()  # each file's, by scan
 
 
 def joinable(view: View, life: Life, generation: Sequence[Version]) -> int:
@@ -55,7 +55,7 @@ def joined_state(view: View, resolved: Sequence[Epoch], messages: Sequence[Epoch
 
 
 def _joined(view: View, before: Rows | None, epoch: Epoch, cut: int) -> Rows:
-    version, scan, turn = epoch.version, view.scan(epoch.segments), _turn(epoch)
+    version, scan, turn = epoch.version, view.scan(epoch.segments), _turn(epoch, 0)
     sent = {column_id: cell._replace(unknown=None) for column_id, cell in epoch.after().items()}
     defaults = {
         column.id: inherited_cell(replace(column, inherited=Inherited.DEFAULT))
@@ -66,21 +66,24 @@ def _joined(view: View, before: Rows | None, epoch: Epoch, cut: int) -> Rows:
     keys = {column_id: names[column_id] for column_id in version.key}
     key_names = [name for cell in keys.values() for name in cell if name]
     lasts, joins, origins = ["true AS touched"], [], dict.fromkeys(version.key, ("touched", "keys"))
-    for number, positions in enumerate(_carried_together(view, epoch)):
+    for number, (positions, files) in enumerate(_carried_together(view, epoch)):
         carries = f"NOT {state_is(positions[0], ABSENT)}"
         own = {(column_id := version.columns[position].id): names[column_id] for position in positions}
         lasts.append(f"max(turn) FILTER ({carries}) AS last{number}")
-        joins.append(
-            f"LEFT JOIN (SELECT {', '.join(select_as(sent, own))}, {turn} AS turn FROM {scan} WHERE {carries}) "
-            f"AS family{number} ON family{number}.turn = last{number}"
-        )
+        values = ", ".join([*select_as(sent, own), f"{_turn(epoch, files.start)} AS turn"])
+        messages = f"SELECT {values} FROM {view.scan(epoch.segments[files])} WHERE {carries}"
+        joins.append(f"LEFT JOIN ({messages}) AS family{number} ON family{number}.turn = last{number}")
         origins |= dict.fromkeys(own, (f"last{number} NOTNULL", f"family{number}"))
     if before:
         same = " AND ".join(f"keys.{name} IS NOT DISTINCT FROM earlier.{name}" for name in key_names)
         joins.append(f"FULL JOIN ({before.select(names)}) AS earlier ON {same}")
 
+    plain = {c.id for c in version.columns if c.id in version.key or (c.default and c.default.text is None)}
+
     def cell(column_id: int) -> Cell:
         (given, origin), default = origins[column_id], defaults.get(column_id, BLANK)
+        if not before and not any(names[column_id][1:]) and column_id in plain:
+            return Cell(f"{origin}.{names[column_id].value}")
         kept = "WHEN earlier.stale NOTNULL THEN earlier.{0} " if before else ""
         parts = (
             name and f"CASE WHEN {given} THEN {origin}.{name} {kept.format(name)}ELSE {otherwise or blank} END"
@@ -89,7 +92,8 @@ def _joined(view: View, before: Rows | None, epoch: Epoch, cut: int) -> Rows:
         return Cell(*parts)  # type: ignore[arg-type]
 
     row: Row = {column_id: cell(column_id) for column_id in names}
-    touches = f"SELECT {', '.join(select_as(sent, keys))}, {CELLS}, {turn} AS turn FROM {scan} WHERE {up_to(cut)}"
+    span = "true" if epoch.segments[-1].last <= cut else up_to(cut)
+    touches = f"SELECT {', '.join(select_as(sent, keys))}, {CELLS}, {turn} AS turn FROM {scan} WHERE {span}"
     latest = f"SELECT {', '.join(key_names + lasts)} FROM ({touches}) GROUP BY {', '.join(key_names)}"
     markers = [f"({row[version.columns[position].id].value}) NOTNULL" for position in markers_of(version)]
     alive = quoting.any_of(["touched ISNULL", *markers]) if epoch.has("clear") else "true"
@@ -97,20 +101,23 @@ def _joined(view: View, before: Rows | None, epoch: Epoch, cut: int) -> Rows:
     return Rows(f"SELECT {selected} FROM ({latest}) AS keys {' '.join(joins)} WHERE {alive}", names)
 
 
-def _carried_together(view: View, epoch: Epoch) -> list[list[int]]:
-    """The positions of the columns outside the key, grouped by the messages that carry them."""
+def _carried_together(view: View, epoch: Epoch) -> Iterator[tuple[list[int], slice]]:
+    """The positions of the columns outside the key, grouped by the messages that carry them, and where those lie."""
     known, scan = _patterns.setdefault(view.contents, {}), view.scan(epoch.segments)
     if scan not in known:
-        known[scan] = [cells for (cells,) in view.fetch(f"SELECT DISTINCT {CELLS} FROM {scan}")]
+        known[scan] = view.fetch(f"SELECT DISTINCT file_index, {CELLS} FROM {scan}")
     groups = defaultdict(list)
     for position, column in enumerate(epoch.version.columns):
         if column.id not in epoch.version.key:
-            groups[tuple(cells[position] == chr(ABSENT) for cells in known[scan])].append(position)
-    return list(groups.values())
+            groups[frozenset(pair for pair in known[scan] if pair[1][position] != chr(ABSENT))].append(position)
+    alike = all(segment.fields == epoch.fields for segment in epoch.segments)
+    for carrying, positions in groups.items():
+        files = [file for file, _ in carrying]
+        yield positions, slice(min(files), max(files) + 1) if files and alike else slice(0, None)
 
 
-def _turn(epoch: Epoch) -> str:
-    """A message's place, in the narrowest integer: a wide one makes the query a fifth slower."""
+def _turn(epoch: Epoch, skipped: int) -> str:
+    """A message's place, in a scan that skips the first files. A wide integer would make the query slower."""
     bits = max(segment.rows for segment in epoch.segments).bit_length()
     type = "INTEGER" if len(epoch.segments) << bits < 2**31 else "BIGINT"
-    return f"((file_index::{type} << {bits}) + file_row_number::{type})"
+    return f"(((file_index::{type} + {skipped}) << {bits}) + file_row_number::{type})"
