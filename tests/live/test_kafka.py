@@ -104,6 +104,22 @@ def test_a_topic_that_is_read_in_part_does_not_pass_for_whole(broker, store, mon
     assert ids(store) == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_topic_that_is_left_out_does_not_pass_for_quiet(broker, store):
+    broker.send("s.d.t", [change(1, "c", 1)])
+    broker.send("s.d.u", [change(2, "c", 1, table="u")])
+    store.capture(f"{broker.url}/s.*")
+    broker.send("s.d.t", [change(3, "c", 2)])
+    store.capture(f"{broker.url}/s.d.t")
+    assert ids(store, "d.u") == [1]
+    broker.send("s.d.u", [change(4, "c", 2, table="u")])
+    broker.send("s.d.t", [change(5, "c", 3)])
+    store.capture(f"{broker.url}/s.d.t")
+    with pytest.raises(cdckit.IncompleteHistory, match="that topic in its URL"):
+        ids(store, "d.u")
+    store.capture(f"{broker.url}/s.d.u")
+    assert (ids(store), ids(store, "d.u")) == ([1, 2, 3], [1, 2])
+
+
 def test_equal_rows_of_a_snapshot_add_up_over_captures(broker, store):
     row = None, event("r", None, {"v": 1}, in_mysql(1, 100, snapshot="true"))
     for total in (2, 4):
@@ -248,7 +264,7 @@ def test_a_registry_that_stays_down_ends_the_capture(broker, store, monkeypatch)
 def test_a_topic_that_was_made_anew_is_refused(length, broker, store, monkeypatch):
     """The mock cannot delete a topic, so a second cluster passes for the first."""
     listed = Topics.listed
-    monkeypatch.setattr(Topics, "listed", lambda topics: ("one", listed(topics)[1]))
+    monkeypatch.setattr(Topics, "listed", lambda topics: ("one", *listed(topics)[1:]))
     broker.send("s.d.t", [change(1, "c", 1), change(2, "c", 2)], timestamp=1000)
     store.capture(f"{broker.url}/s.d.t")
     with closing(Broker()) as anew:

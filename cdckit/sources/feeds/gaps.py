@@ -30,7 +30,8 @@ def gaps_of(facts: Facts, chapters: Sequence[Chapter]) -> Iterator[Reason]:
         return topic in topics or facts.feed.identity == f"Debezium {topic}"
 
     if unread := [facts.read_through(channel) for channel in facts.backlog if bears(channel.topic)]:
-        yield max(start, seq_of(min(unread))), end, "its topic is not yet read to the end", "Let the capture catch up."
+        remedy = "Let the capture catch up, with that topic in its URL."
+        yield max(start, seq_of(min(unread))), end, "its topic is not yet read to the end", remedy
     for hole in facts.holes:
         loss = hole.loss
         # A snapshot that began among the lost records lacks rows.

@@ -84,6 +84,7 @@ class _Reader:
         self._state = intake.saved(_State)
         self._partitions: list[Partition] = []
         self._behind: dict[Partition, int] = {}  # with the end that each had at first
+        self._stale: list[Partition] = []  # left out now, and grown since an earlier capture read them
         self._unchecked: set[Partition] = set()  # whose last record is being read again
         self._blocks: list[_Block] = []  # of the commit in hand
 
@@ -96,20 +97,21 @@ class _Reader:
             records, ends = self._read(_POLL_SECONDS)
             self._commit(records, ends)
             if time.monotonic() > listed + RELIST_SECONDS:
-                if self._topics.listed()[1] != self._partitions and session.follow:
+                _, partitions, others = self._topics.listed()
+                if session.follow and (partitions, self._grown(others)) != (self._partitions, self._stale):
                     return False
                 listed = time.monotonic()
         return True
 
     def _start(self) -> None:
         state, session = self._state, self._session
-        cluster, self._partitions = self._topics.listed()
+        cluster, self._partitions, others = self._topics.listed()
         if state.cluster not in ("", cluster):
             raise SourceError(
                 f"{self._address} is another cluster than the one whose offsets this store has. "
                 "Capture it with a name (--name), or into another store."
             )
-        state.cluster = cluster
+        state.cluster, self._stale = cluster, self._grown(others)
         missing = set(self._settings.names) - {partition.topic for partition in self._partitions}
         if (missing or not self._partitions) and not session.established.is_set():
             problem = f"{self._address} has no topic {some_of(missing) or 'that matches'}, or the user may not see it."
@@ -139,6 +141,11 @@ class _Reader:
             session.announce(f"{loss.cause}. That is recorded as a gap.")
         if losses or not self._behind:  # else it is no progress, and would make a failure that comes again look new
             session.committed(caught_up=not self._behind)
+
+    def _grown(self, partitions: list[Partition]) -> list[Partition]:
+        places = self._state.places
+        ends = self._topics.ends([partition for partition in partitions if str(partition) in places])
+        return [partition for partition, (_, high) in ends.items() if high > places[str(partition)].next]
 
     def _read(self, seconds: float) -> tuple[list[Any], dict[Partition, int]]:
         records, ends = self._topics.read(seconds)
@@ -186,8 +193,8 @@ class _Reader:
         yield partial(list, [self._backlog()])
 
     def _backlog(self) -> Backlog:
-        unread = [Channel(topic, partition=number) for topic, number in self._behind]
-        return Backlog({topic for topic, _ in self._partitions}, unread)
+        unread = [Channel(topic, partition=number) for topic, number in (*self._behind, *self._stale)]
+        return Backlog({topic for topic, _ in (*self._partitions, *self._stale)}, unread)
 
     def _pass(self, ends: dict[Partition, int]) -> None:
         """A transaction's markers take offsets too. What an open one holds back does not count as there."""

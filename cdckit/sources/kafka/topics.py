@@ -76,13 +76,18 @@ class Topics:
                     raise failure from None
                 yield
 
-    def listed(self) -> tuple[str, list[Partition]]:
-        """The cluster's id, and the partitions of the topics that were asked for."""
+    def listed(self) -> tuple[str, list[Partition], list[Partition]]:
+        """The cluster's id, the partitions of the topics that were asked for, and those of the others."""
         with self._reporting():
             found = self._consumer.list_topics(timeout=_TIMEOUT_SECONDS)
         self._failure = None
-        topics = (topic for name, topic in sorted(found.topics.items()) if self._settings.takes(name))
-        return found.cluster_id or "", [Partition(str(t.topic), n) for t in topics for n in sorted(t.partitions)]
+        every = [Partition(name, n) for name, topic in sorted(found.topics.items()) for n in sorted(topic.partitions)]
+        asked = {name for name in found.topics if self._settings.takes(name)}
+        return (
+            found.cluster_id or "",
+            [p for p in every if p.topic in asked],
+            [p for p in every if p.topic not in asked],
+        )
 
     def ends(self, partitions: list[Partition]) -> dict[Partition, tuple[int, int]]:
         """Each one's first offset, and the one after its last."""
