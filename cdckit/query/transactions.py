@@ -14,6 +14,7 @@ from cdckit.query.changes import epochs_between
 from cdckit.query.cuts import span_between
 from cdckit.query.listings import listing
 from cdckit.query.positions import between, position_sql, txn_sql
+from cdckit.query.upserts import KeyFields, decided, key_fields
 from cdckit.query.view import View
 from cdckit.store.segments import STATEMENTS, TRANSACTIONS
 
@@ -94,29 +95,41 @@ def _parts(view: View, source: Source, after: int, through: int) -> Iterator[str
             f"SELECT {identified(fields) if fields else unit}, {which}, {counts} FROM {rows} WHERE {span} GROUP BY ALL"
         )
 
-    alike: dict[frozenset[str], list[tuple[str, str]]] = defaultdict(list)  # one scan serves thousands of tables
-    for epoch in _epochs(view, source, after, through):
+    alike: dict[tuple[frozenset[str], KeyFields], list[Epoch]] = defaultdict(list)  # one scan for thousands of tables
+    for epoch, key in _epochs(view, source, after, through):
         version, labels = epoch.version, frozenset(() if listed and not epoch.has("snapshot") else _LABELS)
         if version.families and version.key:  # a row's messages count once
-            key = ", ".join(epoch.after()[column_id].value for column_id in version.key)
+            row = ", ".join(epoch.after()[column_id].value for column_id in version.key)
             name = f"{quoting.text(version.name)} AS name"
-            yield counted(view.scan(epoch.segments), epoch.fields & labels, f"DISTINCT ({key}, 0)", name)
+            yield counted(view.scan(epoch.segments), epoch.fields & labels, f"DISTINCT ({row}, 0)", name)
+        elif key:
+            alike[epoch.fields & labels, key].append(epoch)
         else:
             for segment in epoch.segments:
-                alike[segment.fields & labels].append((view.catalog.locate(segment.path), version.name))
-    for fields, files in alike.items():
-        paths, names = zip(*files, strict=True)
-        by_file = counted(view.read(*paths), fields, "*", "file_index::BIGINT AS file")
-        yield f"SELECT * EXCLUDE (file) FROM ({by_file}) JOIN ({listing(_FILE_TYPES, enumerate(names))}) USING (file)"
+                alike[segment.fields & labels, ()].append(Epoch(version, [segment]))
+    for (fields, key), epochs in alike.items():
+        paths = [view.catalog.locate(segment.path) for epoch in epochs for segment in epoch.segments]
+        names = enumerate(epoch.version.name for epoch in epochs for _ in epoch.segments)
+        rows = f"({decided(view.read(*paths), epochs, key, fields)})" if key else view.read(*paths)
+        by_file = counted(rows, fields, "*", "file_index::BIGINT AS file")
+        yield f"SELECT * EXCLUDE (file) FROM ({by_file}) JOIN ({listing(_FILE_TYPES, names)}) USING (file)"
 
 
-def _epochs(view: View, source: Source, after: int, through: int) -> Iterator[Epoch]:
-    """The events as they are stored, unless only resolving tells an insert from an update."""
+def _epochs(view: View, source: Source, after: int, through: int) -> Iterator[tuple[Epoch, KeyFields]]:
+    """The events as they are stored, unless only resolving tells an insert from an update.
+
+    Where keys can tell instead, an epoch comes with their fields, and with its events from before the span too.
+    """
     for bearers in view.named.values():
-        if bearers[0][0].source is source:
-            epochs = [
-                Epoch(version, view.segments_of(source, version)).within(after, through) for _, version in bearers
-            ]
-            if any(epoch.has("upsert") or epoch.has("clear") for epoch in epochs):
-                epochs = list(epochs_between(view, bearers, after, through))
-            yield from (epoch for epoch in epochs if epoch.segments)
+        if bearers[0][0].source is not source:
+            continue
+        stored = [(life, Epoch(version, view.segments_of(source, version))) for life, version in bearers]
+        stored = [(life, epoch.within(-1, through)) for life, epoch in stored if epoch.within(after, through).segments]
+        epochs = [epoch.within(after, through) for _, epoch in stored]
+        if any(epoch.has("upsert") or epoch.has("clear") for epoch in epochs):
+            keyed = [(epoch, key_fields(life, epoch)) for life, epoch in stored]
+            if all(key and len({s.fields.intersection(_LABELS) for s in epoch.segments}) == 1 for epoch, key in keyed):
+                yield from keyed
+                continue
+            epochs = list(epochs_between(view, bearers, after, through))
+        yield from ((epoch, ()) for epoch in epochs if epoch.segments)

@@ -7,7 +7,7 @@ import pytest
 
 import cdckit
 from tests.feeds.test_random_feeds import FAMILIES, changefeed, debezium, history
-from tests.feeds.writing import message, rows
+from tests.feeds.writing import hlc, message, rows
 
 
 @pytest.mark.parametrize("flavour", ["changefeed", "families", "postgres", "keyless"])
@@ -46,3 +46,22 @@ def test_each_has_its_own_types_key_and_errors(store, save):
     store.capture(save(lines))
     assert [rows(store, t)[0]["v"] for t in values] == list(values.values())
     assert [list(store.table(t).key) for t in values] == [["k"], ["k"], ["k"], ["id"]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_transactions_tell_upserts_apart_as_resolving_does(seed, store, save, monkeypatch):
+    chance, lines = random.Random(seed), {}
+    keys = {"a": lambda n: n, "b": lambda n: n, "c": lambda n: f"k{n}", "d": lambda n: n / 4}
+    for _ in range(400):
+        table, second = chance.choice("abcd"), chance.randrange(1, 60)
+        id = keys[table](chance.randrange(1, 9))
+        after = {"id": id, f"of_{table}": chance.randrange(3)} if chance.random() < 0.75 else None
+        lines[second, table, id] = message(second, id, after, table)
+    for part in range(3):
+        store.capture(save([line for (second, *_), line in sorted(lines.items()) if second // 20 == part]))
+    spans = [(None, None), (hlc(25), None), (None, hlc(30)), (hlc(41), hlc(50))]
+    by_keys = [store.transactions(*span).fetchall() for span in spans]
+    assert not list(store.path.glob("resolved/*"))
+    monkeypatch.setattr("cdckit.query.upserts.MOST_CHANGES", 0)
+    assert by_keys == [store.transactions(*span).fetchall() for span in spans]
+    assert list(store.path.glob("resolved/*"))
