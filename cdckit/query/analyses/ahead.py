@@ -15,7 +15,7 @@ def with_tallies(view: View, *, numbered: bool = True) -> View:
             scope = Scope(view, name)
             for part in scope.parts:
                 tallies.tallies(scope, part, sized=True)
-            Ledger(scope).select("time")
+            Ledger(scope).keep()
             if numbered and name in view.tables:
                 Numbering.of(scope, build=True)
     return view

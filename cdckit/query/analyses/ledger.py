@@ -18,7 +18,16 @@ from cdckit.model.points import OFFSET_BITS, show_position
 from cdckit.model.timeline import STEPS, Notation
 from cdckit.query import quoting
 from cdckit.query.analyses.scope import Scope
-from cdckit.query.analyses.tallies import LABELS, WRITES, in_threads, is_inside, is_large, row_changes, runs_of
+from cdckit.query.analyses.tallies import (
+    LABELS,
+    WRITES,
+    in_threads,
+    is_inside,
+    is_large,
+    merged_if_short,
+    row_changes,
+    runs_of,
+)
 from cdckit.query.cells import Epoch
 from cdckit.query.listings import listing
 from cdckit.query.places import integers
@@ -84,6 +93,10 @@ class Ledger:
             f"FROM ({rows} ORDER BY {_order(rank)} {'' if limit is None else f'LIMIT {limit} OFFSET {offset}'})"
         )
 
+    def keep(self) -> list[str]:
+        """Make the entries that are missing, and return the names of all."""
+        return in_threads(self._view, self._kept, self._runs[0])
+
     def unprepared(self) -> int:
         """How many changes the first query has to group before it can answer."""
         runs = (run for run in self._runs[0] if not self._view.cache.find(self._name(run)[0], bool))
@@ -106,9 +119,9 @@ class Ledger:
     @cached_property
     def _rows(self) -> str:
         scope, view, scattered, (kept, others) = self._scope, self._view, self._source.scattered, self._runs
-        pieces = [self._of(run, self._span) for run in others]
+        pieces = [self._of(run, self._span) for run in merged_if_short(view, others)]
         whole: list[str] = []
-        if names := in_threads(view, self._kept, kept):
+        if names := self.keep():
             differ = len({run.fields & set(LABELS) for run in kept}) > 1
             files = (view.read(*(view.cache.path(n, part) for n in names), differ=differ) for part in (_INNER, _EDGES))
             inner, edges = (f"FROM {file} WHERE {self._span}" for file in files)

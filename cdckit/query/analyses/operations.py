@@ -6,8 +6,8 @@ from cdckit.model.points import Point
 from cdckit.query import quoting
 from cdckit.query.analyses.ledger import ORDERS, Ledger, Ranking
 from cdckit.query.analyses.numbering import KEY_NUMBER, Numbering
-from cdckit.query.analyses.scope import Bucket, Part, Scope
-from cdckit.query.analyses.tallies import WRITES, changed_nothing, row_changes, tallies
+from cdckit.query.analyses.scope import Bucket, Scope
+from cdckit.query.analyses.tallies import WRITES, changed_nothing, counted_parts, row_changes
 from cdckit.query.changes import changes
 from cdckit.query.listings import listing
 from cdckit.query.positions import between
@@ -95,14 +95,14 @@ def keyed_writes(scope: Scope) -> str:
 
 def _activity(scope: Scope, width: int | None = None) -> str:
     """Tallies and truncations. A TRUNCATE counts as one change, as it does in `changes()`."""
-
-    def of_part(part: Part) -> str:
-        return f"SELECT bucket, {OP}, rows, {changed_nothing(part.epoch)} AS idle FROM ({tallies(scope, part, width)})"
-
+    selects = [
+        f"SELECT bucket, {OP}, rows, {changed_nothing(epoch)} AS idle FROM ({tally})"
+        for epoch, tally in counted_parts(scope, width)
+    ]
     times = [change.ts for change in scope.schema_changes if change.kind == "truncate"]
     rows = [(None if ts is None or not width else ts // width * width, "truncate", 1, False) for ts in times]
     types = {"bucket": "BIGINT", OP: "VARCHAR", "rows": "BIGINT", "idle": "BOOLEAN"}
-    return quoting.union([listing(types, rows), *map(of_part, scope.parts)])
+    return quoting.union([listing(types, rows), *selects])
 
 
 def _checked(top: int | None) -> int | None:

@@ -4,9 +4,10 @@ Tallies of large files are kept in the resolved layer, so an analysis reads only
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeVar
 
 from cdckit.model import changes as model
@@ -15,6 +16,7 @@ from cdckit.model.timeline import STEPS
 from cdckit.query import quoting
 from cdckit.query.analyses.scope import MOST_BUCKETS, Part, Scope, bucket_of
 from cdckit.query.cells import Epoch, identity
+from cdckit.query.merging import merged
 from cdckit.query.positions import between, up_to
 from cdckit.query.view import View
 
@@ -81,6 +83,22 @@ def tallies_by_version(scope: Scope, merged: Epoch, starts: Sequence[int], width
         return f"CASE WHEN {up_to(starts[middle] - 1)} THEN {place(low, middle)} ELSE {place(middle, high)} END"
 
     return _tally(scope, merged, width, True, between(scope.after, scope.through), place(0, len(starts)))
+
+
+def merged_if_short(view: View, epochs: Iterable[Epoch]) -> Iterator[Epoch]:
+    for short, run in groupby(epochs, can_be_merged):
+        alike = list(run)
+        yield from merged(view, alike) if short else alike
+
+
+def counted_parts(scope: Scope, width: int | None) -> Iterator[tuple[Epoch, str]]:
+    """The unsized tallies of all parts, each with the epoch that its cells are of."""
+    for shard, parts in groupby(scope.parts, lambda part: part.shard):
+        for epoch in merged_if_short(scope.view, (part.epoch for part in parts)):
+            if epoch.segments[0].digest:
+                yield epoch, tallies(scope, Part(shard, epoch), width)
+            else:  # a merged one, which has no name to keep tallies under
+                yield epoch, _tally(scope, epoch, width, False, between(scope.after, scope.through))
 
 
 def can_be_merged(epoch: Epoch) -> bool:
