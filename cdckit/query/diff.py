@@ -171,7 +171,7 @@ def _compare(old: _Side, new: _Side) -> str:
         before, after, same = (
             f"(FROM {before} EXCEPT ALL FROM {after})",
             f"(FROM {after} EXCEPT ALL FROM {before})",
-            "false",
+            "o.present = (NOT n.present)",  # never so; unlike `false`, it is not tried on every pair of rows
         )
     differs = {name: f"o.{slot} IS DISTINCT FROM n.{slot}" for name, slot in slots.items()}
     select = heading.select(
