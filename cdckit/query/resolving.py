@@ -59,18 +59,7 @@ def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Windo
     version = epochs[-1].version
     segments = [window.segment for window in windows if window.segment]
     triggers = [found for window in windows if window.has_triggers for found in window.triggers]
-    before = state(
-        view, epochs, NEVER, life.unseen_until(windows[0].first), complete=not life.doubts_at(windows[0].first)
-    )
-    earlier = sum(segment.rows for epoch in epochs for segment in epoch.segments)
-    seed_sql = _seed_sql(view, before, Epoch(version, segments), triggers, earlier)
-    with ThreadPoolExecutor(1) as threads:
-        seeding = threads.submit(view.arrow, seed_sql)
-        events = [view.catalog.read(segment.path) for segment in segments]
-    seed = seeding.result()
-    if events:
-        types = {field.name: field for table in events for field in table.schema}
-        seed = seed.cast(pa.schema([types.get(field.name, field) for field in seed.schema]))
+    seed, events = _load(view, life, epochs, Epoch(version, segments), triggers, windows[0].first)
     rows = pa.concat_tables([seed, *events], promote_options="permissive")
     if triggers and len(rows):
         batch = _batch(rows, version, life.source.unit)
@@ -89,6 +78,26 @@ def resolve(view: View, life: Life, epochs: list[Epoch], windows: Sequence[Windo
         stop = int(np.count_nonzero((commits < commit) | ((commits == commit) & (steps <= step))))
         yield rows[start:stop], stop - start > (window.segment.rows if window.segment else 0)
         start = stop
+
+
+def _load(
+    view: View, life: Life, epochs: list[Epoch], run: Epoch, triggers: Sequence[Triggers], first: int
+) -> tuple[pa.Table, list[pa.Table]]:
+    """The earlier rows that a run may touch, and its events."""
+    earlier = sum(segment.rows for epoch in epochs for segment in epoch.segments)
+    reading = (view.catalog.read(segment.path) for segment in run.segments)
+    if not earlier and run.segments and all(f.value in run.fields for f in fields_for(tuple(run.version.names))):
+        events = list(reading)
+        return events[0][:0], events  # a query would add neither a row nor a column
+    before = state(view, epochs, NEVER, life.unseen_until(first), complete=not life.doubts_at(first))
+    with ThreadPoolExecutor(1) as threads:
+        seeding = threads.submit(view.arrow, _seed_sql(view, before, run, triggers, earlier))
+        events = list(reading)
+    seed = seeding.result()
+    if events:
+        types = {field.name: field for table in events for field in table.schema}
+        seed = seed.cast(pa.schema([types.get(field.name, field) for field in seed.schema]))
+    return seed, events
 
 
 def _seed_sql(view: View, before: Rows, run: Epoch, triggers: Sequence[Triggers], earlier: int) -> str:

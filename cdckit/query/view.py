@@ -173,4 +173,4 @@ class View:
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with reporting_failures():
-            return self.relation(sql).fetchall()
+            return self.connect().execute(sql).fetchall()  # a relation would be bound twice

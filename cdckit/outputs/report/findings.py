@@ -1,5 +1,6 @@
 """The tables of a report. The page and the workbook show the same ones."""
 
+import datetime as dt
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -47,7 +48,7 @@ class Findings:
         """`operations()` of each table that changed, the busiest first. They share one width of bucket."""
         scopes = [Scope(self.view, name, self.since, self.until) for name in self.view.tables]
         changed = [scope for scope in scopes if scope.parts or scope.schema_changes]
-        bucket = f"{max((scope.bucket_width(None) for scope in changed), default=1)} microseconds"
+        bucket = dt.timedelta(microseconds=max((scope.bucket_width(None) for scope in changed), default=1))
         found = {}
         with progress_bar("report", len(changed), " tables") as advance:
             for scope in changed:

@@ -169,15 +169,20 @@ def _lives(view: View, scope: Scope, names: set[str]) -> Iterator[Life]:
 
 def _targets(view: View, scope: Scope) -> list[Target]:
     changed = [life for life in scope.asked if _has_changes(view, scope, life)]
-    reached = [life for life in _lives(view, scope, set(view.named)) if set(changed) & _ancestors(life, set())]
+    roots, asked = set(changed), set(scope.asked)
+    reached = [life for life in _lives(view, scope, set(view.named)) if roots & _ancestors(life, set())]
     lives = sorted(dict.fromkeys(changed + reached), key=lambda life: len(_ancestors(life, set(), view) - {life}))
-    return [Target(life, life in scope.asked) for life in lives]
+    return [Target(life, life in asked) for life in lives]
 
 
 def _ancestors(life: Life, found: set[Life], view: View | None = None) -> set[Life]:
     """The tables whose cascades are derived into this one and, given a view, all that it is known to refer to."""
     endings = tuple(f".{name.rpartition('.')[2]}" for name in life.versions[-1].parents)
-    named = {each[-1][0] for name, each in view.named.items() if f".{name}".endswith(endings)} if view else set()
+    named = (
+        {each[-1][0] for name, each in view.named.items() if f".{name}".endswith(endings)}
+        if view and endings
+        else set()
+    )
     for parent in {*life.parents.values(), *named} - found:
         found.add(parent)
         _ancestors(parent, found, view)
