@@ -145,11 +145,11 @@ def _by_kcat(events: str) -> str:
     return f"SELECT to_json({record}) FROM ({lines})"
 
 
-def _over_many_tables(lines: Callable[[str], str], alike: bool = False) -> Callable[[str], str]:
+def _over_many_tables(lines: Callable[[str], str], alike: bool = False, tables: int = TABLES) -> Callable[[str], str]:
     """A row's id decides its table, and each has a column of its own unless they are `alike`."""
 
     def spread(events: str) -> str:
-        number = f"(line::JSON ->> '$.after.id')::INT % {TABLES}"
+        number = f"(line::JSON ->> '$.after.id')::INT % {tables}"
         renamed = f"""replace(line, '"orders"', '"orders' || {number} || '"')"""
         distinct = f"""replace({renamed}, '"reference"', '"ref' || {number} || '"')"""
         return f"SELECT {renamed if alike else distinct} FROM ({lines(events)}) t(line)"
@@ -169,6 +169,7 @@ FEEDS = {
         "the same, all with the same columns", "orders0", MILLION, _over_many_tables(_one_family, True)
     ),
     "mysql-tables": Feed(f"Debezium MySQL, {TABLES} tables", "shop.orders0", MILLION, _over_many_tables(_mysql)),
+    "upsert-tables": Feed("changefeed, 2,000 tables", "orders0", 150_000, _over_many_tables(_one_family, tables=2000)),
     "changefeed-tenfold": Feed("changefeed, wrapped", "orders", 10 * MILLION, _one_family),
     "postgres-tenfold": Feed("Debezium PostgreSQL, values only", "public.orders", 10 * MILLION, _postgres, "id"),
 }

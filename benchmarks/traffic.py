@@ -80,9 +80,10 @@ def _create_table(table: Table) -> str:
 
 def _procedures(table: Table) -> Iterator[str]:
     values = ", ".join(_at_row(column.inserted, "n") for column in table.columns)
+    names = ", ".join(column.name for column in table.columns)
     chosen = "id >= first_id AND id < first_id + size"
     bodies = {
-        "insert": f"INSERT INTO {table.name} SELECT {values} FROM numbers WHERE n < size",
+        "insert": f"INSERT INTO {table.name} ({names}) SELECT {values} FROM numbers WHERE n < size",
         "update": f"UPDATE {table.name} SET {assignments(table, 'id - first_id')} WHERE {chosen}",
         "delete": f"DELETE FROM {table.name} WHERE {chosen}",
     }
