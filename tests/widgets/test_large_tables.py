@@ -38,7 +38,8 @@ def test_a_long_diff_shows_its_first_page_before_its_totals(churned):
     whole = Diff(churned, since=position(19))
     whole.grid.wait()
     churned.optimize()
-    view, pages = Diff(churned, since=position(18)), []
+    view = Diff(churned, since=position(18))
+    pages = [view.grid.page]  # if its totals are not in yet, the same front comes again, and is not announced
     view.grid.observe(lambda change: pages.append(change.new), "page")
     view.reload()  # whatever was under way is given up
     view.grid.wait()
