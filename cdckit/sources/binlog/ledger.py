@@ -225,6 +225,12 @@ class Ledger:
             self.state.layouts.append(layout)
         return self._layout_numbers[layout]
 
+    def omissible_columns(self, shape: int, seq: int) -> list[int]:
+        """The virtual ones, which MariaDB may leave out of a row image although they have changed."""
+        mapped, mariadb = self.shapes[shape], self.state.shapes[shape][1]
+        fitted = mapped.fit(self.history.definition_at(mapped.table, seq)) if mariadb else None
+        return [position for position, column in enumerate(fitted.columns if fitted else ()) if column.virtual]
+
     def describe(self) -> Source:
         """The source as queries see it. Tables that no capture selected are left out."""
         if not self._described or self._described[0] is not self.history:

@@ -111,14 +111,19 @@ class Sink:
         shape = int(piece["shape"][0])
         if shape == TEXT:
             return self._workers.submit(self._write_statements, data, piece)
-        return self._workers.submit(self._write_rows, data, piece, self._ledger.layout_number(shape, _first_seq(piece)))
+        ledger, seq = self._ledger, _first_seq(piece)
+        layout, omissible = ledger.layout_number(shape, seq), ledger.omissible_columns(shape, seq)
+        return self._workers.submit(self._write_rows, data, piece, layout, omissible)
 
-    def _write_rows(self, data: Bytes, piece: Records, layout: int) -> list[Segment]:
+    def _write_rows(self, data: Bytes, piece: Records, layout: int, omissible: list[int]) -> list[Segment]:
         ledger, number = self._ledger, int(piece["shape"][0])
         shape, segments = ledger.shapes[number], []
         for batch, left_out in decode(data, piece, shape, ledger.state.layouts[layout], self._prefixes):
-            note = msgspec.json.encode(SegmentNote(number, layout, left_out)).decode()
-            segments.append(self._writer.write(ledger.source.id, ledger.full_name(shape.table), batch, note))
+            sound = _rows_before_omission(batch, omissible)  # a doubt begins with its segment
+            for part, stale in ((batch[:sound], False), (batch[sound:], True)):
+                if len(part):
+                    note = msgspec.json.encode(SegmentNote(number, layout, left_out, stale)).decode()
+                    segments.append(self._writer.write(ledger.source.id, ledger.full_name(shape.table), part, note))
         return segments
 
     def _write_statements(self, data: Bytes, piece: Records) -> list[Segment]:
@@ -138,3 +143,10 @@ class Sink:
 
 def _first_seq(piece: Records) -> int:
     return seq_of(piece["commit"][0], piece["step"][0])
+
+
+def _rows_before_omission(batch: pa.Table, columns: list[int]) -> int:
+    if not columns:
+        return len(batch)
+    absent = (changes.decode_states(batch)[:, columns] == changes.ABSENT).any(axis=1)
+    return int(np.append(absent & (changes.decode_ops(batch) != changes.DELETE), True).argmax())

@@ -93,6 +93,7 @@ class SegmentNote:
     shape: int
     layout: int
     not_in_before: tuple[int, ...]
+    stale: bool = False  # it begins by leaving out a virtual column, so it is not merged into the rows before
 
 
 @dataclass
