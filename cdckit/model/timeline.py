@@ -53,6 +53,7 @@ class Doubt:
     cause: str
     remedy: str
     unseen_until: int = 0  # rows last written before this may have changed unseen
+    derived: bool = False  # every change is there, and only values that the source computes are not
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,9 @@ def rows_at(
             rows = joined_state(view, epochs, messages, cut.seq)
         else:
             rows = state(view, epochs, cut.seq, life.unseen_until(cut.seq), complete=not doubts, wanted=wanted)
+        if any(doubt.derived for doubt in doubts):
+            computed = {c.id: rows.cells[c.id]._replace(unknown="true") for c in version.columns if c.native.generated}
+            rows = Rows(rows.sql, rows.cells | computed)
     if not partial:
         needed = {c.id: rows.cells[c.id] for c in version.visible if unsent or c.native.sent}
         refuse_unknown_values(view, life, version, Rows(rows.sql, needed), at, backwards=bool(doubts))

@@ -54,7 +54,7 @@ class Life:
 
     def unseen_until(self, seq: int) -> int:
         """As seen from `seq`, rows last written before this may have changed since."""
-        return max((min(doubt.unseen_until, seq) for doubt in self.doubts_at(seq)), default=0)
+        return max((min(doubt.unseen_until, seq) for doubt in self.doubts_at(seq) if not doubt.derived), default=0)
 
 
 @lru_cache(maxsize=4)

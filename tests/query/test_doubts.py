@@ -207,3 +207,23 @@ def test_a_float_default_that_an_alter_rounds_is_not_guessed(script_on):
     script.run("CREATE TABLE t (id INT PRIMARY KEY, long_one FLOAT DEFAULT 16777217, short_one FLOAT DEFAULT 0.1)")
     script.run("ALTER TABLE t ADD n INT FIRST", "SET binlog_row_image = MINIMAL", "INSERT INTO t (id) VALUES (1)")
     assert column(script.captured().table("t").as_of(partial=True), "_unknown") == [["long_one"]]
+
+
+def test_a_virtual_column_is_unknown_from_where_mariadb_leaves_it_out(mariadb, store, tmp_path):
+    mariadb.reset_logs()
+    mariadb.execute(
+        "CREATE OR REPLACE DATABASE computed",
+        "CREATE TABLE computed.t (id INT PRIMARY KEY, n INT, twice INT AS (n * 2) VIRTUAL)",
+    )
+    mariadb.execute("INSERT INTO computed.t (id, n) VALUES (1, 1)")
+    before = mariadb.position()
+    mariadb.execute("SET binlog_row_image = MINIMAL", "UPDATE computed.t SET n = 5")
+    store.capture(mariadb.copy_logs(tmp_path / "logs"))
+    mariadb.execute("DROP DATABASE computed")
+    store.optimize()
+    table = store.table("computed.t")
+    assert table.as_of(before).fetchall() == [(1, 1, 2)]
+    with pytest.raises(cdckit.IncompleteHistory, match="virtual column twice"):
+        table.as_of()
+    [(id, n, _, unknown)] = table.as_of(partial=True).fetchall()
+    assert (id, n, unknown) == (1, 5, ["twice"])

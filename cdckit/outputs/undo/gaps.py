@@ -16,7 +16,7 @@ def check_the_log(view: View, scope: Scope) -> None:
         scope.note("The captured log begins after that point. Only what it holds is undone.")
     for life in lives:
         name = life.versions[-1].name
-        for doubt in life.doubts:
+        for doubt in (doubt for doubt in life.doubts if not doubt.derived):  # undo writes no such column
             last = max(doubt.start, doubt.unseen_until)
             if last > log_start and scope.overlaps(doubt.start, last):
                 scope.lacks(name, f"{doubt.cause} ({span_of(source, doubt)})", doubt.remedy)

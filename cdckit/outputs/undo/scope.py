@@ -69,7 +69,7 @@ class Scope:
 
     def in_doubt(self, life: Life) -> bool:
         """Whether the table may have had rows that the log does not show."""
-        return any(self.overlaps(doubt.start, doubt.end - 1) for doubt in life.doubts)
+        return any(self.overlaps(doubt.start, doubt.end - 1) for doubt in life.doubts if not doubt.derived)
 
     def condition(self, fields: frozenset[str]) -> str:
         inside = quoting.any_of([f"({between(*stretch)})" for stretch in self.stretches])

@@ -193,3 +193,4 @@ class Blind:
     removals: frozenset[str] = frozenset()  # the hidden tables that had updates or deletes
     older_than: int = NEVER  # only tables that began before this are hidden
     cascades: bool = False  # what was not seen may have cascaded into other tables
+    derived: bool = False  # only virtual columns may have

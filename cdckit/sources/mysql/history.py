@@ -163,9 +163,8 @@ class History:
                 self.reversals.append(Reversal(lineage.id, max(obstacles), phase.start))
         for stretch in lineage.blind:
             end = next((phase.start for phase in starts if phase.start > stretch.seq), lineage.end)
-            self.doubts.append(
-                Doubt(lineage.id, stretch.seq, end, stretch.cause, stretch.remedy or _LATER_DUMP, stretch.until)
-            )
+            reason = stretch.cause, stretch.remedy or _LATER_DUMP
+            self.doubts.append(Doubt(lineage.id, stretch.seq, end, *reason, stretch.until, stretch.derived))
             if end < lineage.end and end <= stretch.until:  # the stretch goes on past the new start
                 later = next((phase.start for phase in starts if phase.start > stretch.until), lineage.end)
                 self.doubts.append(replace(self.doubts[-1], start=end + (STEPS - end % STEPS), end=later))
@@ -296,7 +295,8 @@ def _stale_virtual_columns(phase: Phase, table: TableDefinition) -> Iterator[Bli
         if column.virtual:
             cause = f"MariaDB left the virtual column {column.name} out of its row images"
             remedy = "Set binlog_row_image=FULL on the server, and capture the server or a new dump."
-            yield from (Blind(s.seq, s.last, cause, remedy) for s in phase.sightings if position in s.lacking)
+            stale = (sighting for sighting in phase.sightings if position in sighting.lacking)
+            yield from (Blind(sighting.seq, sighting.last, cause, remedy, derived=True) for sighting in stale)
 
 
 def _why_shape_is_unknown(phase: Phase, known: Known) -> Iterator[tuple[str, str]]:
