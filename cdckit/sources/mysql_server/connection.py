@@ -39,6 +39,7 @@ _ASK_THE_DOCTOR = "`cdckit doctor URL` checks the server's settings."
 _CREDENTIALS = "Check the user, and the password in the URL, in MYSQL_PWD or in the option file."
 _REMEDIES = {
     **dict.fromkeys((1045, 1698), f"{_CREDENTIALS} An account that requires a certificate needs ssl-cert and ssl-key."),
+    1524: f"{_CREDENTIALS} If the user exists, give it a plugin that is loaded.",  # unknown ones get a random plugin
     **dict.fromkeys(DENIED, "`cdckit doctor URL` prints the GRANT that is missing."),
     2003: "Check the host and the port, and that the server is running.",
     _NO_TLS: "Set up TLS on the server, or lower ssl-mode.",
