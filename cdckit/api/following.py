@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 from cdckit.api.checkpointing import Checkpointer
 from cdckit.model.grid import Grid, Shown
 from cdckit.model.points import to_datetime
-from cdckit.model.summary import Summary
+from cdckit.model.summary import Summary, counted
 from cdckit.query.view import View
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Following(Shown):
         lag = self.lag if self.running else None
         behind = "" if lag is None else f", {_span(lag)} behind"
         summary = self.summary
-        return f"{summary.origin}: {self.status}{behind}; {summary.changes:,} new change{'s' * (summary.changes != 1)}"
+        return f"{summary.origin}: {self.status}{behind}; {counted(summary.changes, 'new change')}"
 
     def grid(self) -> Grid:
         grid = self.summary.grid()

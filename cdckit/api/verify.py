@@ -13,7 +13,7 @@ from cdckit.model.errors import BadQuery, IncompleteHistory, UnknownTable
 from cdckit.model.grid import Grid
 from cdckit.model.schema import Column
 from cdckit.model.selection import Selection
-from cdckit.model.summary import some_of
+from cdckit.model.summary import counted, some_of
 from cdckit.query.as_of import exists, rows_at
 from cdckit.query.comparison import CHANGED, NO_DIFFERENCES, Copy, compare
 from cdckit.query.result import Result
@@ -104,7 +104,7 @@ def _check(pairing: Pairing, view: View, table: ServerTable, copy: Copy) -> Chec
     counts = compare(view, version, rows, copy, columns, output, retyped=source.assumed)
     if left_out := masked.difference(column.name for column in columns):
         place += f", leaving out the masked {some_of(left_out)}"
-    size = f"{copy.rows:,} row{'s' * (copy.rows != 1)}"
+    size = counted(copy.rows, "row")
     if not counts:
         return Check(name, Status.OK, f"{size}, equal {place}")
     if source.assumed and CHANGED in counts and any(column.native.guessed for column in columns):
